@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(onekernel VERSION 0.1.0 LANGUAGES CXX)
+
+option(ONEKERNEL_TESTS "Build the C++ tests" OFF)
+option(ONEKERNEL_WERROR "Treat warnings as errors" OFF)
+set(ONEKERNEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONEKERNEL_WERROR}>:-Werror>)
+if(ONEKERNEL_SANITIZE)
+  add_compile_options(-fsanitize=${ONEKERNEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ONEKERNEL_SANITIZE})
+endif()
+
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(onekernel STATIC ${sources})
+add_library(onekernel::onekernel ALIAS onekernel)
+target_compile_features(onekernel PUBLIC cxx_std_20)
+target_include_directories(onekernel
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE src)
+target_link_libraries(onekernel PRIVATE ${ONEKERNEL_DEPENDENCIES} Threads::Threads ${CMAKE_DL_LIBS})
+
+include(cmake/embed_headers.cmake OPTIONAL)
+
+if(ONEKERNEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

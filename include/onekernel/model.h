@@ -1,0 +1,55 @@
+// A model: the graph of one step, where its weights come from, and what generation needs to know.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "onekernel/graph.h"
+
+namespace onekernel {
+
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  // Fills `out` with the elements of a row-major tensor from element `first` on, converted to `dtype`.
+  // Several threads call this at once.
+  virtual void read(const std::string& name, std::int64_t first, DType dtype,
+                    std::span<std::byte> out) const = 0;
+};
+
+// The outputs that an engine needs from a graph: float32 [tokens, vocabulary], and its argmax.
+inline constexpr const char* kLogits = "logits";
+inline constexpr const char* kNextToken = "next_token";
+
+struct Model {
+  std::string architecture;
+  // Besides the two outputs above, a built-in decoder has "layers.N": the residual after layer N.
+  Graph graph;
+  std::shared_ptr<const WeightSource> weights;
+  DType dtype = DType::bfloat16;
+  std::int64_t vocab_size = 0;
+  std::int64_t max_positions = 0;
+  std::optional<std::int32_t> bos_token_id;
+  std::vector<std::int32_t> eos_token_ids;
+};
+
+struct LoadOptions {
+  // The dtype to compute in. By default it is the checkpoint's own.
+  std::optional<DType> dtype;
+  // What the default becomes for a float32 checkpoint, on a device that computes in 16 bits only.
+  DType float32_becomes = DType::float32;
+  // Seeded random weights of the true shapes. Only config.json is read.
+  bool random_weights = false;
+};
+
+// Reads a Hugging Face folder's configuration and tensor headers, and checks one against the other. The
+// weights themselves stay on disk until an engine streams them. Throws InputError.
+Model load_model(const std::filesystem::path& folder, const LoadOptions& options = {});
+
+}  // namespace onekernel

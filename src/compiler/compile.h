@@ -1,0 +1,13 @@
+// The compiler: graph to program to plan.
+#pragma once
+
+#include "compiler/tuning.h"
+#include "onekernel/graph.h"
+#include "plan/plan.h"
+
+namespace onekernel {
+
+// A verified plan whose caches have `pages` pages. Throws InputError if the target cannot run the graph.
+Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning = {});
+
+}  // namespace onekernel

@@ -1,0 +1,33 @@
+// The CPU back end: a thread for each of the plan's workers. It treats every hand-off as counted, so it can
+// run a GPU's plan too.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "runtime/backend.h"
+#include "runtime/pack.h"
+
+namespace onekernel::cpu {
+
+enum class Instructions : std::uint8_t { portable, avx2, avx512 };
+
+// The widest that this processor has.
+Instructions best_instructions();
+
+// Such as "AMD EPYC, AVX2".
+std::string describe_processor();
+
+struct Options {
+  Instructions instructions = best_instructions();
+  // For tests: one thread runs each step's tasks in a random order that only the events and each worker's
+  // own order restrict, over activations that are poisoned before each step.
+  std::optional<std::uint64_t> shuffle_seed;
+};
+
+// Throws InputError if the weights do not fit in memory.
+std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const WeightSource& weights,
+                                      const Options& options = {}, const LoadProgress& progress = {});
+
+}  // namespace onekernel::cpu

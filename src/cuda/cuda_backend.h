@@ -1,0 +1,50 @@
+// The GPU back end. The driver and NVRTC are loaded on first use, so linking this needs neither.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "runtime/backend.h"
+#include "runtime/pack.h"
+
+namespace onekernel::cuda {
+
+struct Gpu {
+  std::string name;
+  Target target;
+};
+
+// The first visible GPU. Throws an InputError that says why, if there is none that can run a plan.
+Gpu find_gpu();
+
+// The usual GPU of an architecture such as "sm_90", for planning without one. Throws InputError.
+Target named_target(const std::string& architecture);
+
+struct Kernel {
+  std::string source;
+  std::string cubin;
+  int registers = 0;    // a thread has at launch, before the feeder's group gives up most of its own
+  int spill_bytes = 0;  // spill stores, spill loads and stack frame
+  bool from_cache = false;
+};
+
+// Generates the plan's kernel, and compiles it unless `cache_dir` has it. It needs NVRTC but no GPU. A
+// damaged entry is rebuilt, and a cache that cannot be written is done without: `notice` is told of both.
+Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir,
+                    const std::function<void(const std::string&)>& notice = {});
+
+// Throws an InputError that says what is needed, if the plan does not fit in the GPU's free memory.
+void check_memory(const Plan& plan);
+
+struct Options {
+  // How long one wait on the device may last before the launch ends with a DeviceError.
+  std::chrono::milliseconds wait_limit{10'000};
+};
+
+std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Kernel& kernel,
+                                      const WeightSource& weights, const Options& options = {},
+                                      const LoadProgress& progress = {});
+
+}  // namespace onekernel::cuda

@@ -1,0 +1,224 @@
+#include "onekernel/graph.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/check.h"
+#include "base/util.h"
+#include "ir/math.h"
+#include "ir/print.h"
+
+namespace onekernel {
+namespace {
+
+// Tasks index columns with 32 bits. A matrix may have more elements, since its rows are counted apart.
+constexpr std::int64_t kMaxColumns = std::int64_t{1} << 30;
+constexpr std::int64_t kMaxElements = std::int64_t{1} << 40;
+
+void check_dims(const Type& type, std::string_view what) {
+  const std::int64_t limit = type.per_token ? kMaxColumns : kMaxElements;
+  std::int64_t elements = 1;
+  for (const std::int64_t dim : type.dims) {
+    require(dim > 0 && dim <= kMaxColumns && dim <= limit / elements, "{}: {} is empty or too large", what,
+            to_string(type));
+    elements *= dim;
+  }
+}
+
+int checked_axis(const Type& type, int axis, std::string_view what) {
+  const int rank = count_of(type.dims);
+  require(axis >= -rank && axis < rank, "{}: {} has no axis {}", what, to_string(type), axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
+DType as_float(DType dtype) { return dtype == DType::int32 ? DType::float32 : dtype; }
+
+DType promote(DType a, DType b) { return a == b ? as_float(a) : DType::float32; }
+
+bool is_scalar(const Node& node) { return node.as<prim::Constant>() != nullptr && node.type.dims.empty(); }
+
+bool is_matrix(const Graph& graph, Value value) {
+  const Node& node = graph[value];
+  if (node.type.dims.size() != 2) return false;
+  if (node.as<prim::Transpose>()) return graph[node.inputs[0]].as<prim::Weight>() != nullptr;
+  if (const auto* concat = node.as<prim::Concat>())
+    return concat->axis == 0 && std::ranges::all_of(node.inputs, [&](Value part) {
+             return is_matrix(graph, part) && graph[part].type.dtype == node.type.dtype;
+           });
+  return node.as<prim::Weight>() != nullptr;
+}
+
+const Type& matrix_type(const Graph& graph, Value value, std::string_view what) {
+  require(is_matrix(graph, value),
+          "{}: {} is not a matrix (a weight of two axes, its transpose, or such joined along axis 0)", what,
+          to_string(graph[value].type));
+  return graph[value].type;
+}
+
+}  // namespace
+
+std::int64_t Type::columns() const {
+  std::int64_t product = 1;
+  for (const std::int64_t dim : dims) product *= dim;
+  return product;
+}
+
+const Node& Graph::operator[](Value value) const {
+  require(value >= 0 && value < size(), "value {} is not in this graph", value);
+  return nodes_[value];
+}
+
+Value Graph::append(Node node) {
+  if (const auto* weight = node.as<prim::Weight>()) weights_.emplace(weight->name, size());
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+Value Graph::add(Primitive primitive, std::vector<Value> inputs, Type type) {
+  check_dims(type, name_of(primitive));
+  return append({std::move(primitive), std::move(inputs), std::move(type), scope_});
+}
+
+Value Graph::input(TokenField field) { return add(prim::Input{field}, {}, {DType::int32, true, {1}}); }
+
+Value Graph::weight(const std::string& name, Dims dims, DType dtype) {
+  require(dtype != DType::int32, "weight: {} must have a floating-point dtype", name);
+  Type type{dtype, false, std::move(dims)};
+  const auto known = weights_.find(name);
+  if (known == weights_.end()) return add(prim::Weight{name}, {}, std::move(type));
+  require(nodes_[known->second].type == type, "weight: {} is both {} and {}", name,
+          to_string(nodes_[known->second].type), to_string(type));
+  return known->second;
+}
+
+Value Graph::constant(std::vector<float> values) {
+  Type type{DType::float32, false, {count_of(values)}};
+  return add(prim::Constant{std::move(values)}, {}, std::move(type));
+}
+
+Value Graph::scalar(float value) { return add(prim::Constant{{value}}, {}, {}); }
+
+Value Graph::apply(Math math, Value x) {
+  require(arity(math) == 1, "{} takes two operands", name_of(math));
+  Type type = (*this)[x].type;
+  type.dtype = as_float(type.dtype);
+  return add(prim::Elementwise{math}, {x}, std::move(type));
+}
+
+Value Graph::apply(Math math, Value a, Value b) {
+  require(arity(math) == 2, "{} takes one operand", name_of(math));
+  const Type& left = (*this)[a].type;
+  const Type& right = (*this)[b].type;
+  Type type{promote(is_scalar(nodes_[a]) ? right.dtype : left.dtype,
+                    is_scalar(nodes_[b]) ? left.dtype : right.dtype),
+            left.per_token || right.per_token, Dims(std::max(left.dims.size(), right.dims.size()), 1)};
+  for (const Type* operand : {&left, &right}) {
+    auto dim = type.dims.end() - count_of(operand->dims);
+    for (const std::int64_t size : operand->dims) {
+      require(size == 1 || *dim == 1 || size == *dim, "{}: {} and {} do not broadcast", name_of(math),
+              to_string(left), to_string(right));
+      *dim = std::max(*dim, size);
+      ++dim;
+    }
+  }
+  return add(prim::Elementwise{math}, {a, b}, std::move(type));
+}
+
+Value Graph::cast(Value x, DType dtype) {
+  Type type = (*this)[x].type;
+  if (type.dtype == dtype) return x;
+  require(dtype != DType::int32, "cast: {} cannot become int32", to_string(type));
+  type.dtype = dtype;
+  return add(prim::Cast{}, {x}, std::move(type));
+}
+
+Value Graph::reshape(Value x, Dims dims) {
+  const Type& from = (*this)[x].type;
+  Type type{from.dtype, from.per_token, std::move(dims)};
+  check_dims(type, "reshape");
+  require(type.columns() == from.columns(), "reshape: {} cannot become {}", to_string(from), to_string(type));
+  return type == from ? x : add(prim::Reshape{}, {x}, std::move(type));
+}
+
+Value Graph::transpose(Value x) {
+  Type type = (*this)[x].type;
+  require(!type.per_token && type.dims.size() == 2, "transpose: {} is not a matrix", to_string(type));
+  std::swap(type.dims[0], type.dims[1]);
+  return add(prim::Transpose{}, {x}, std::move(type));
+}
+
+Value Graph::slice(Value x, int axis, std::int64_t begin, std::int64_t end) {
+  Type type = (*this)[x].type;
+  axis = checked_axis(type, axis, "slice");
+  require(begin >= 0 && begin < end && end <= type.dims[axis], "slice: axis {} of {} has no range {}-{}",
+          axis, to_string(type), begin, end);
+  type.dims[axis] = end - begin;
+  return add(prim::Slice{axis, begin}, {x}, std::move(type));
+}
+
+Value Graph::concat(const std::vector<Value>& parts, int axis) {
+  require(!parts.empty(), "concat: there are no parts");
+  Type type = (*this)[parts[0]].type;
+  axis = checked_axis(type, axis, "concat");
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    const Type& part = (*this)[parts[i]].type;
+    Dims dims = part.dims;
+    if (dims.size() == type.dims.size()) dims[axis] = type.dims[axis];
+    require(dims == type.dims, "concat: {} and {} differ beside axis {}", to_string(nodes_[parts[0]].type),
+            to_string(part), axis);
+    type.dims[axis] += part.dims[axis];
+    type.dtype = promote(type.dtype, part.dtype);
+    type.per_token |= part.per_token;
+  }
+  return add(prim::Concat{axis}, parts, std::move(type));
+}
+
+Value Graph::reduce(Reduction reduction, Value x) {
+  Type type = (*this)[x].type;
+  require(type.per_token && !type.dims.empty(), "reduce: {} is not per token, or has no axis",
+          to_string(type));
+  type.dims.back() = 1;
+  type.dtype = DType::float32;
+  return add(prim::Reduce{reduction}, {x}, std::move(type));
+}
+
+Value Graph::gather(Value matrix, Value index) {
+  const Type& table = matrix_type(*this, matrix, "gather");
+  require((*this)[index].as<prim::Input>() != nullptr, "gather: the index must be a token's id or position");
+  return add(prim::Gather{}, {matrix, index}, {table.dtype, true, {table.dims[1]}});
+}
+
+Value Graph::matmul(Value x, Value matrix) {
+  const Type& weights = matrix_type(*this, matrix, "matmul");
+  const Type& rows = (*this)[x].type;
+  require(rows.per_token && rows.dims == Dims{weights.dims[1]}, "matmul: {} does not fit the matrix {}",
+          to_string(rows), to_string(weights));
+  return add(prim::Matmul{}, {x, matrix}, {weights.dtype, true, {weights.dims[0]}});
+}
+
+Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t window) {
+  const Type& query = (*this)[q].type;
+  const Type& key = (*this)[k].type;
+  const Type& value = (*this)[v].type;
+  require(query.per_token && key.per_token && value.per_token && query.dims.size() == 2 &&
+              key.dims.size() == 2 && key.dims == value.dims && query.dims[1] == key.dims[1] &&
+              query.dims[0] % key.dims[0] == 0,
+          "attention: q {}, k {} and v {} do not fit together", to_string(query), to_string(key),
+          to_string(value));
+  require(std::isfinite(scale) && window >= 0 && window <= kMaxColumns,
+          "attention: scale {} or window {} is out of range", scale, window);
+  return add(prim::Attention{scale, window}, {q, k, v}, {as_float(value.dtype), true, query.dims});
+}
+
+Value Graph::argmax(Value x) {
+  const Type& type = (*this)[x].type;
+  require(type.per_token && type.dims.size() == 1, "argmax: {} is not one row a token", to_string(type));
+  return add(prim::Argmax{}, {x}, {DType::int32, true, {1}});
+}
+
+void Graph::output(const std::string& name, Value x) {
+  require((*this)[x].type.per_token, "output {}: {} is not per token", name, to_string(nodes_[x].type));
+  require(outputs_.emplace(name, x).second, "output {} is named twice", name);
+}
+
+}  // namespace onekernel

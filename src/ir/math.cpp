@@ -1,0 +1,19 @@
+#include "ir/math.h"
+
+#include <array>
+
+namespace onekernel {
+
+std::string_view name_of(Math math) {
+  constexpr std::array kNames = {"negate",   "exp",      "sqrt",   "rsqrt",   "sin",
+                                 "cos",      "tanh",     "erf",    "sigmoid", "add",
+                                 "subtract", "multiply", "divide", "maximum", "minimum"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Math::minimum) + 1);
+  return kNames.at(static_cast<std::size_t>(math));
+}
+
+std::string_view name_of(Reduction reduction) { return reduction == Reduction::sum ? "sum" : "max"; }
+
+std::string_view name_of(TokenField field) { return field == TokenField::id ? "id" : "position"; }
+
+}  // namespace onekernel

@@ -1,0 +1,72 @@
+// How tensors lie in memory. The host and the device both compile this file, so it includes nothing.
+#pragma once
+
+#ifdef __CUDACC__
+#define ONEKERNEL_SHARED __device__
+#else
+#define ONEKERNEL_SHARED
+#endif
+
+namespace onekernel {
+
+// The most tokens in a step: the rows of an mma. Every activation has this many rows.
+constexpr int kMaxWidth = 16;
+
+// A packed matrix is tiles of 8 rows, one after another. A tile is blocks of 32 columns, and a block is
+// row-major, which is the order in which a warp's lanes hold it for an mma. Padding is zero.
+constexpr int kTileRows = 8;
+constexpr int kBlockColumns = 32;
+
+ONEKERNEL_SHARED constexpr long long padded_depth(long long columns) {
+  return (columns + kBlockColumns - 1) / kBlockColumns * kBlockColumns;
+}
+
+// The element that holds (row, column) in a packed matrix of `columns` columns.
+ONEKERNEL_SHARED constexpr long long packed_index(long long row, long long column, long long columns) {
+  return row / kTileRows * kTileRows * padded_depth(columns) +
+         (column / kBlockColumns * kTileRows + row % kTileRows) * kBlockColumns + column % kBlockColumns;
+}
+
+// Elements from one row of an activation to the next: rows start on a line of 128 bytes or more.
+ONEKERNEL_SHARED constexpr long long row_pitch(long long columns) { return (columns + 63) / 64 * 64; }
+
+// A cache is [page][KV head][key, value][position in the page][padded head size].
+constexpr int kPagePositions = 16;
+
+// The element where a key (part 0) or a value (part 1) starts.
+ONEKERNEL_SHARED constexpr long long cache_index(long long page, int slot, int kv_head, int part,
+                                                 int kv_heads, int head_size) {
+  return (((page * kv_heads + kv_head) * 2 + part) * kPagePositions + slot) * padded_depth(head_size);
+}
+
+constexpr int kArgmaxPart = 512;
+
+// ---- A GPU worker's shared memory ----
+
+constexpr int kWarps = 8;  // that run tasks
+
+// A slot of the ring holds this many columns of one 16-bit tile.
+constexpr int kSlotColumns = 1024;
+constexpr int kSlotBytes = kTileRows * kSlotColumns * 2;
+constexpr int kMaxSlots = 16;
+
+// A matmul task keeps the sums of this many tiles at once. More would reread the input less often, but
+// take registers.
+constexpr int kGroupTiles = 8;
+
+constexpr int kMaxStats = 4;  // in one formula
+
+// Each warp's input and partial sums, then its part of each stat.
+constexpr int kMatmulWarpBytes = 4096;
+constexpr int kMatmulScratchBytes = kWarps * (kMatmulWarpBytes + kMaxStats * kMaxWidth * 4);
+
+// The step's queries, keys and values; then each warp's output, largest score and total for four tokens.
+ONEKERNEL_SHARED constexpr int attention_scratch_bytes(int head_size) {
+  const int padded = static_cast<int>(padded_depth(head_size));
+  return 3 * kMaxWidth * padded * 2 + kWarps * 4 * (padded + 2) * 4;
+}
+
+// The ring's barriers and the step.
+constexpr int kControlBytes = 1024;
+
+}  // namespace onekernel

@@ -1,0 +1,97 @@
+// A program is a graph after fusion: stages, and the tensors between them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/formula.h"
+#include "ops/argmax/argmax.h"
+#include "ops/attention/attention.h"
+#include "ops/map/map.h"
+#include "ops/matmul/matmul.h"
+#include "ops/reduce/reduce.h"
+
+namespace onekernel {
+
+// The registry of operators.
+using Anchor =
+    std::variant<ops::Map, ops::Matmul, ops::Attention, ops::Reduce, ops::ArgmaxParts, ops::ArgmaxMerge>;
+
+// ops/layout.h says how each lies in memory.
+enum class Role : std::uint8_t {
+  activation,  // a row for each token of the step
+  vector,      // a weight or a constant, as one plain row
+  matrix,      // packed
+  cache,       // a row for each position, in pages
+};
+
+// Rows that a matrix takes from one weight, which is [rows, columns], or [columns, rows] if transposed.
+struct Piece {
+  std::string weight;
+  std::int64_t rows = 0;
+  bool transposed = false;
+  bool operator==(const Piece&) const = default;
+};
+
+struct Tensor {
+  std::string name;  // of a vector without `values`, also the weight's
+  Role role = Role::activation;
+  DType dtype = DType::float32;
+  std::int64_t columns = 0;
+  std::vector<float> values;  // of a constant vector
+
+  // A matrix's row r is row arms[r % arms.size()](r / arms.size()) of its pieces laid end to end.
+  std::int64_t rows = 0;
+  std::vector<Piece> pieces;
+  std::vector<IndexMap> arms;
+
+  bool operator==(const Tensor&) const = default;
+};
+
+// What code needs to know of a tensor that a stage binds.
+struct Signature {
+  Role role = Role::activation;
+  DType dtype = DType::float32;
+  std::int64_t columns = 0;
+  bool operator==(const Signature&) const = default;
+};
+
+// What a stage computes, apart from which tensors it does so on. Repeated layers share their bodies, and
+// code is generated for each body once.
+struct Body {
+  Anchor anchor;
+  std::vector<Formula> prologues;
+  Formula epilogue;  // gives the output's columns
+  std::vector<Signature> operands;
+  DType output_dtype = DType::float32;
+  DType anchor_dtype = DType::float32;  // of the matrix or the cache
+
+  bool operator==(const Body&) const = default;
+};
+
+struct Stage {
+  std::string name;
+  int body = 0;
+  // Indices of tensors.
+  std::vector<int> operands;
+  int output = 0;
+  int matrix = -1;
+  int cache = -1;
+};
+
+struct Program {
+  std::vector<Tensor> tensors;
+  std::vector<Body> bodies;
+  std::vector<Stage> stages;  // each reads only activations that earlier ones write
+  std::map<std::string, int> outputs;
+  // Lookups are indirect reads. They are in bounds if each field stays below its limit here, which the
+  // engine must check.
+  std::map<TokenField, std::int64_t> limits;
+};
+
+// The tensors, the bodies and the stages.
+std::string to_string(const Program& program);
+
+}  // namespace onekernel

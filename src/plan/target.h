@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+namespace onekernel {
+
+// What the compiler knows about the machine.
+struct Target {
+  std::string architecture;  // "cpu", or a GPU's such as "sm_90"
+  int workers = 1;           // threads or SMs
+  int shared_bytes = 0;      // that a worker can have; without any there is no ring
+
+  [[nodiscard]] bool is_gpu() const { return architecture != "cpu"; }
+};
+
+inline Target cpu_target(int threads) { return {.architecture = "cpu", .workers = threads}; }
+
+}  // namespace onekernel

@@ -1,0 +1,24 @@
+// Streams a plan's weights from their source into the layout that tasks read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "onekernel/model.h"
+#include "plan/plan.h"
+
+namespace onekernel {
+
+// Told how many bytes of how many are loaded, on the calling thread. It may throw to give up.
+using LoadProgress = std::function<void(std::int64_t done, std::int64_t total)>;
+
+// Takes bytes that belong at `offset` in the plan's memory. Several threads call it at once.
+using WeightSink = std::function<void(std::int64_t offset, std::span<const std::byte> bytes)>;
+
+// Hands every vector and matrix to `sink`, a few megabytes at a time, so that the host never holds a second
+// copy. A matrix's padding is written as zeros.
+void pack_weights(const Plan& plan, const WeightSource& source, const WeightSink& sink,
+                  const LoadProgress& progress = {});
+
+}  // namespace onekernel

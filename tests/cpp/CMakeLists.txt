@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+
+# What several test programs share.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support INTERFACE onekernel ${ONEKERNEL_DEPENDENCIES} GTest::gmock GTest::gtest_main)
+set(test_libraries test_support)
+if(support_sources)
+  add_library(test_support_code STATIC ${support_sources})
+  target_link_libraries(test_support_code PUBLIC test_support)
+  set(test_libraries test_support_code)
+endif()
+
+# The folders mirror src/, and each is one program.
+foreach(folder base ir plan compiler runtime cpu cuda models engine)
+  file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(test_sources)
+    add_executable(${folder}_tests ${test_sources})
+    target_link_libraries(${folder}_tests PRIVATE ${test_libraries})
+    add_test(NAME ${folder} COMMAND ${folder}_tests)
+  endif()
+endforeach()
