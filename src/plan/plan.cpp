@@ -1,0 +1,100 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "base/util.h"
+
+namespace onekernel {
+namespace {
+
+// With runs shortened, such as ` 3 7..9`.
+std::string list(const std::vector<int>& indices) {
+  std::string text;
+  for (std::size_t first = 0, last = 0; first < indices.size(); first = ++last) {
+    while (last + 1 < indices.size() && indices[last + 1] == indices[last] + 1) ++last;
+    text += fmt::format(" {}", indices[first]);
+    if (last > first) text += fmt::format("..{}", indices[last]);
+  }
+  return text;
+}
+
+std::string list(const std::vector<Region>& regions) {
+  std::string text;
+  for (const Region& region : regions)
+    text += fmt::format(" t{}[{}-{}{}]", region.tensor, region.columns.begin, region.columns.end,
+                        region.earlier_steps ? ", earlier steps" : "");
+  return text;
+}
+
+template <class Item>
+std::string clause(std::string_view label, const std::vector<Item>& items) {
+  return items.empty() ? "" : fmt::format(" {}{}", label, list(items));
+}
+
+std::string describe_layout(const Plan& plan) {
+  const Layout& layout = plan.layout;
+  std::string text = fmt::format("layout: {} bytes, {} pages, twins {} bytes further on\n", layout.bytes,
+                                 layout.pages, layout.twin_distance);
+  for (int tensor = 0; tensor < count_of(layout.buffers); ++tensor) {
+    const Buffer& buffer = layout.buffers[tensor];
+    text += fmt::format("  t{} {}: {} bytes at {}{}\n", tensor, plan.program.tensors[tensor].name,
+                        buffer.bytes, buffer.offset, buffer.polled ? ", polled" : "");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string describe_task(const Plan& plan, int task) {
+  const Task& found = plan.tasks.at(task);
+  return fmt::format("task {} ({}, columns {}-{})", task, plan.program.stages.at(found.stage).name,
+                     found.columns.begin, found.columns.end);
+}
+
+std::string to_string(const Plan& plan) {
+  std::string text =
+      fmt::format("plan for {}: {} workers, {} ring slots, {} bytes of scratch\n", plan.target.architecture,
+                  plan.workers.size(), plan.ring_slots, plan.scratch_bytes);
+  for (int index = 0; index < count_of(plan.tasks); ++index) {
+    const Task& task = plan.tasks[index];
+    text += fmt::format("{}:{}{}{}\n", describe_task(plan, index), clause("reads", task.reads),
+                        clause("writes", task.writes), clause("waits for events", task.waits));
+  }
+  for (int index = 0; index < count_of(plan.events); ++index) {
+    const Event& event = plan.events[index];
+    text += fmt::format("event {}: {}, after tasks{}\n", index,
+                        event.hand_off == HandOff::polled ? "polled" : "counted", list(event.producers));
+  }
+  for (int index = 0; index < count_of(plan.workers); ++index) {
+    const Worker& worker = plan.workers[index];
+    text += fmt::format("worker {}:{}\n", index, clause("tasks", worker.tasks));
+    for (const Load& load : worker.loads)
+      text += fmt::format("  load for task {}: {} tiles of {} bytes at {}, queue depth {}\n", load.task,
+                          load.tiles, load.tile_bytes, load.offset, load.queue_depth);
+  }
+  return text + describe_layout(plan);
+}
+
+std::int64_t bytes_per_step(const Program& program, std::int64_t position) {
+  std::vector<std::int64_t> elements(program.tensors.size());
+  for (const Stage& stage : program.stages) {
+    // All of a vector, or the one row of a matrix that is looked up.
+    for (const int operand : stage.operands)
+      if (const Tensor& tensor = program.tensors[operand]; tensor.role != Role::activation)
+        elements[operand] = std::max(elements[operand], tensor.columns);
+    if (stage.matrix >= 0)
+      elements[stage.matrix] = program.tensors[stage.matrix].rows * program.tensors[stage.matrix].columns;
+    if (const auto* attention = std::get_if<ops::Attention>(&program.bodies[stage.body].anchor)) {
+      const std::int64_t seen =
+          attention->window > 0 ? std::min(position + 1, attention->window) : position + 1;
+      elements[stage.cache] = seen * 2 * attention->kv_heads * attention->head_size;
+    }
+  }
+  std::int64_t bytes = 0;
+  for (std::size_t tensor = 0; tensor < elements.size(); ++tensor)
+    bytes += elements[tensor] * size_of(program.tensors[tensor].dtype);
+  return bytes;
+}
+
+}  // namespace onekernel
