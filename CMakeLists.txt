@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(onekernel VERSION 0.1.0 LANGUAGES CXX)
 
 option(ONEKERNEL_TESTS "Build the C++ tests" OFF)
+option(ONEKERNEL_PYTHON "Build the Python extension module" OFF)
 option(ONEKERNEL_WERROR "Treat warnings as errors" OFF)
 set(ONEKERNEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -31,6 +32,13 @@ target_include_directories(onekernel
 target_link_libraries(onekernel PRIVATE ${ONEKERNEL_DEPENDENCIES} Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/embed_headers.cmake OPTIONAL)
+
+if(ONEKERNEL_PYTHON)
+  include(cmake/python.cmake)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(ONEKERNEL_TESTS)
   enable_testing()

@@ -1,0 +1,18 @@
+# The extension module. A wheel installs it; any other build puts it in python/onekernel, where
+# PYTHONPATH=python finds it.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/bindings/module.cpp)
+target_include_directories(_core PRIVATE src)
+target_link_libraries(_core PRIVATE onekernel ${ONEKERNEL_DEPENDENCIES})
+# Other extensions in the process, such as PyTorch's, have their own fmt.
+target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION onekernel)
+else()
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_SOURCE_DIR}/python/onekernel>)
+endif()
