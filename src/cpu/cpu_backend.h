@@ -1,20 +1,16 @@
-// The CPU back end: a thread for each of the plan's workers. It treats every hand-off as counted, so it can
-// run a GPU's plan too.
+// The CPU back end: a thread for each of the plan's workers, of which the calling thread is the first. It
+// treats every hand-off as counted, so it can run a GPU's plan too.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "ops/cpu/kernels.h"
 #include "runtime/backend.h"
 #include "runtime/pack.h"
 
 namespace onekernel::cpu {
-
-enum class Instructions : std::uint8_t { portable, avx2, avx512 };
-
-// The widest that this processor has.
-Instructions best_instructions();
 
 // Such as "AMD EPYC, AVX2".
 std::string describe_processor();

@@ -1,0 +1,76 @@
+// What an operator's CPU task sees: its columns, the step, and its stage's formulas and memory.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "ops/cpu/evaluator.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/scratch.h"
+#include "ops/program.h"
+
+namespace onekernel::cpu {
+
+// A body, ready to run.
+struct PreparedBody {
+  PreparedBody(const Body& source, Instructions instructions);
+
+  const Body* body;
+  std::vector<Evaluator> prologues;
+  Evaluator epilogue;
+  std::int64_t workspace_size;  // enough for any of them
+  Kernels kernels{};            // for the matrix or the cache
+};
+
+// A stage, with its tensors found in memory.
+struct BoundStage {
+  const PreparedBody* prepared = nullptr;
+  std::vector<Operand> operands;
+  std::byte* output = nullptr;
+  std::int64_t output_token_bytes = 0;
+  const std::byte* matrix = nullptr;
+  std::byte* cache = nullptr;
+};
+
+// The tokens of a step. Their positions are consecutive.
+struct Tokens {
+  int width = 0;
+  const int* ids = nullptr;
+  const int* positions = nullptr;
+  const int* pages = nullptr;  // the page of each kPagePositions positions
+};
+
+class TaskView {
+ public:
+  // Takes over `scratch`, and so ends the last task that had it.
+  TaskView(const BoundStage& stage, Interval columns, const Tokens& tokens, Scratch& scratch);
+
+  [[nodiscard]] Interval columns() const { return columns_; }
+  [[nodiscard]] const Tokens& tokens() const { return tokens_; }
+  [[nodiscard]] Scratch& scratch() const { return scratch_; }
+  [[nodiscard]] const Kernels& kernels() const { return stage_.prepared->kernels; }
+  [[nodiscard]] DType anchor_dtype() const { return stage_.prepared->body->anchor_dtype; }
+  [[nodiscard]] const std::byte* matrix() const { return stage_.matrix; }
+  [[nodiscard]] std::byte* cache() const { return stage_.cache; }
+
+  // Evaluates a prologue. The first one's stats are kept for the token's epilogue.
+  void input(int prologue, int token, Interval columns, float* out) const;
+  // Rounds values to what the anchor's dtype can hold.
+  void round(float* values, std::int64_t count) const;
+  // Evaluates the epilogue, with `arms` results for each of the columns, and stores it.
+  void finish(int token, Interval columns, const float* results = nullptr, int arms = 1) const;
+  // Stores values in the output, without the epilogue.
+  void store(int token, Interval columns, const float* values) const;
+
+ private:
+  [[nodiscard]] Leaves leaves(int token, int stats_row) const;
+
+  const BoundStage& stage_;
+  Interval columns_;
+  const Tokens& tokens_;
+  Scratch& scratch_;
+  float* workspace_ = nullptr;
+  float* stats_ = nullptr;  // a row for each token, and a spare one
+};
+
+}  // namespace onekernel::cpu
