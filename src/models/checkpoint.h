@@ -1,0 +1,25 @@
+// The tensors in a Hugging Face folder, in one file or in shards.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "models/safetensors.h"
+#include "onekernel/model.h"
+
+namespace onekernel {
+
+// Reads headers only. With an index, only the shards that it names are opened.
+StoredTensors open_checkpoint(const std::filesystem::path& folder);
+
+// Whether two tensors hold the same values. It stops reading at the first difference.
+bool same_values(const StoredTensor& a, const StoredTensor& b);
+
+// Checks that the tensors are exactly the graph's weights, apart from those whose names end in one of
+// `harmless_endings`, and serves them from their files.
+std::shared_ptr<const WeightSource> stored_weights(const Graph& graph, StoredTensors tensors,
+                                                   std::span<const std::string_view> harmless_endings);
+
+}  // namespace onekernel

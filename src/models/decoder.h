@@ -1,0 +1,71 @@
+// The one built-in model: a pre-norm transformer decoder, of which each family is a setting.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "onekernel/graph.h"
+
+namespace onekernel {
+
+enum class Norm : std::uint8_t { rms, layer };
+enum class Activation : std::uint8_t { silu, gelu, gelu_tanh, relu };
+
+// Modules as a checkpoint names them, without ".weight" or ".bias". An empty name leaves that part out.
+struct TensorNames {
+  std::string embedding;
+  std::string positions;  // a learned table; without one, positions enter through RoPE
+  std::string layers;     // followed by a layer's number
+  std::string final_norm;
+  std::string head;  // the embedding's name when the two are tied
+
+  // Within a layer.
+  std::string attention_norm;
+  std::string qkv;  // one matrix in place of the next three
+  std::string query;
+  std::string key;
+  std::string value;
+  std::string query_norm;  // over each head
+  std::string key_norm;
+  std::string output;
+  std::string mlp_norm;
+  std::string gate;
+  std::string up;
+  std::string down;
+};
+
+struct Rope {
+  std::vector<float> frequencies;  // radians a position, for each pair of a head's columns
+  float attention_factor = 1;      // scales cos and sin
+};
+
+struct Layer {
+  float attention_scale = 1;
+  std::int64_t window = 0;  // 0 sees every earlier position
+};
+
+struct Decoder {
+  TensorNames names;
+  std::int64_t vocab_size = 0;
+  std::int64_t max_positions = 0;
+  std::int64_t hidden_size = 0;
+  std::int64_t mlp_size = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_size = 0;
+  std::vector<Layer> layers;
+  Rope rope;
+  Norm norm = Norm::rms;
+  float norm_epsilon = 0;
+  Activation activation = Activation::silu;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool transposed = false;  // a layer's matrices are stored as [inputs, outputs]
+};
+
+// One step, with the outputs that Model describes. Every weight has `dtype`.
+Graph build_graph(const Decoder& decoder, DType dtype);
+
+}  // namespace onekernel

@@ -1,0 +1,96 @@
+#include <algorithm>
+
+#include "base/check.h"
+#include "models/checkpoint.h"
+#include "models/config.h"
+#include "models/printable.h"
+#include "models/random_weights.h"
+#include "onekernel/model.h"
+
+namespace onekernel {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kMaxConfigBytes = 4 << 20;
+
+Json open_config(const fs::path& folder) {
+  const std::string shown = printable(folder.string());
+  std::error_code error;
+  const fs::file_status status = fs::status(folder, error);
+  require(!error, "cannot open the model folder {}: {}", shown, error.message());
+  require(fs::is_directory(status),
+          "{} is a file: give the folder that holds config.json and the safetensors weights", shown);
+  require(
+      is_present(folder / "config.json"),
+      "{} has no config.json: give a Hugging Face folder with safetensors weights (GGUF is not supported)",
+      shown);
+  return Json::read(folder / "config.json", kMaxConfigBytes);
+}
+
+void add_prefix(TensorNames& names, std::string_view prefix) {
+  for (std::string* name : {&names.embedding, &names.positions, &names.layers, &names.final_norm})
+    if (!name->empty()) name->insert(0, prefix);
+}
+
+// A tied table may be stored under either name or under both. Two that differ are both used, as in
+// transformers: such a head was trained apart, whatever config.json says.
+void tie_head(TensorNames& names, StoredTensors& tensors) {
+  const auto embedding = tensors.find(names.embedding + ".weight");
+  const auto head = tensors.find(names.head + ".weight");
+  if (head == tensors.end()) {
+    names.head = names.embedding;
+  } else if (embedding == tensors.end()) {
+    names.embedding = names.head;
+  } else if (same_values(embedding->second, head->second)) {
+    tensors.erase(head);
+    names.head = names.embedding;
+  }
+}
+
+DType choose_dtype(const LoadOptions& options, const Json& config, const StoredTensors& tensors,
+                   const TensorNames& names) {
+  if (options.dtype) return *options.dtype;
+  std::optional<DType> own = stated_dtype(config);
+  if (const auto embedding = tensors.find(names.embedding + ".weight"); !own && embedding != tensors.end())
+    own = embedding->second.dtype;
+  return own && own != DType::float32 ? *own : options.float32_becomes;
+}
+
+}  // namespace
+
+Model load_model(const fs::path& folder, const LoadOptions& options) {
+  const Json json = open_config(folder);
+  Config config = read_config(json);
+  const Family& family = *config.family;
+  TensorNames& names = config.decoder.names;
+
+  StoredTensors tensors;
+  if (!options.random_weights) {
+    if (const fs::path path = folder / "generation_config.json"; is_present(path))
+      apply_generation_config(config, Json::read(path, kMaxConfigBytes));
+    tensors = open_checkpoint(folder);
+  }
+  const bool bare =
+      std::ranges::any_of(tensors,
+                          [&](const auto& entry) { return entry.first.starts_with(names.layers + "."); }) &&
+      std::ranges::none_of(tensors,
+                           [&](const auto& entry) { return entry.first.starts_with(family.prefix); });
+  if (!bare) add_prefix(names, family.prefix);
+  if (config.tied_head) tie_head(names, tensors);
+
+  Model model{.architecture = std::string(family.architecture),
+              .dtype = choose_dtype(options, json, tensors, names),
+              .vocab_size = config.decoder.vocab_size,
+              .max_positions = config.decoder.max_positions,
+              .bos_token_id = config.tokens.bos,
+              .eos_token_ids = config.tokens.eos};
+  require(model.dtype != DType::int32, "a model computes in bfloat16, float16 or float32, not int32");
+  model.graph = build_graph(config.decoder, model.dtype);
+  model.weights = options.random_weights
+                      ? random_weights(model.graph)
+                      : stored_weights(model.graph, std::move(tensors), family.harmless_endings);
+  return model;
+}
+
+}  // namespace onekernel
