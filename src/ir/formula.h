@@ -1,6 +1,7 @@
 // A formula gives one fp32 number for each token and column. Prologues and epilogues are formulas.
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <string>
 #include <variant>
@@ -14,7 +15,10 @@ namespace onekernel {
 namespace term {
 struct Literal {
   float value;
-  bool operator==(const Literal&) const = default;
+  // By bits, since the two zeros differ and NaN is itself.
+  bool operator==(const Literal& other) const {
+    return std::bit_cast<std::uint32_t>(value) == std::bit_cast<std::uint32_t>(other.value);
+  }
 };
 // The token's id or position, as a number.
 struct Field {

@@ -34,6 +34,12 @@ IndexMap IndexMap::then(Reindex next) const {
   return map;
 }
 
+IndexMap IndexMap::followed_by(const IndexMap& next) const {
+  IndexMap map = *this;
+  for (const Reindex& reindex : next.chain) map = map.then(reindex);
+  return map;
+}
+
 std::vector<Interval> IndexMap::image(Interval columns) const {
   if (columns.empty()) return {};
   if (std::ranges::all_of(chain, only_shifts)) return {{(*this)(columns.begin), (*this)(columns.end)}};

@@ -42,6 +42,7 @@ struct IndexMap {
 
   [[nodiscard]] std::int64_t operator()(std::int64_t column) const;
   [[nodiscard]] IndexMap then(Reindex next) const;
+  [[nodiscard]] IndexMap followed_by(const IndexMap& next) const;
   // Where `columns` land: sorted, and with neighbours joined.
   [[nodiscard]] std::vector<Interval> image(Interval columns) const;
   bool operator==(const IndexMap&) const = default;

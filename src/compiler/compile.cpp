@@ -1,0 +1,26 @@
+// The passes, in order.
+#include "compiler/compile.h"
+
+#include "compiler/fuse.h"
+#include "compiler/passes.h"
+#include "compiler/rewrites.h"
+#include "plan/verify.h"
+
+namespace onekernel {
+
+Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning) {
+  Graph rewritten = fold_constants(graph);
+  rewritten = merge_matmuls(rewritten);
+  rewritten = hoist_scales(rewritten);
+
+  Plan plan{.target = target, .program = fuse(rewritten)};
+  fit_target(plan);
+  lay_out(plan, pages, tuning);
+  tile(plan);
+  derive_events(plan);
+  schedule(plan, tuning);
+  verify(plan);
+  return plan;
+}
+
+}  // namespace onekernel

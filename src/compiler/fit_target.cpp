@@ -1,0 +1,40 @@
+#include "base/check.h"
+#include "compiler/passes.h"
+
+namespace onekernel {
+namespace {
+
+// With fewer, a copy could not overlap the task that reads the one before.
+constexpr int kLeastSlots = 2;
+// A larger head's keys and values do not fit in a warp's registers.
+constexpr int kLargestHead = 256;
+
+void check_gpu_runs(const Stage& stage, const Body& body) {
+  require((stage.matrix < 0 && stage.cache < 0) || size_of(body.anchor_dtype) == 2,
+          "{}: the GPU computes in bfloat16 or float16, not {}", stage.name, name_of(body.anchor_dtype));
+  if (const auto* attention = std::get_if<ops::Attention>(&body.anchor))
+    require(attention->head_size % 4 == 0 && attention->head_size <= kLargestHead,
+            "{}: the GPU takes head sizes that are a multiple of 4 up to {}, not {}", stage.name,
+            kLargestHead, attention->head_size);
+}
+
+}  // namespace
+
+void fit_target(Plan& plan) {
+  const Target& target = plan.target;
+  require(target.workers >= 1, "target {} has no workers", target.architecture);
+  if (!target.is_gpu()) return;
+  for (const Stage& stage : plan.program.stages) {
+    const Body& body = plan.program.bodies[stage.body];
+    check_gpu_runs(stage, body);
+    plan.scratch_bytes = std::max(plan.scratch_bytes,
+                                  std::visit([](const auto& op) { return op.scratch_bytes(); }, body.anchor));
+  }
+  const int reserved = plan.scratch_bytes + kControlBytes;
+  plan.ring_slots = std::min((target.shared_bytes - reserved) / kSlotBytes, kMaxSlots);
+  require(plan.ring_slots >= kLeastSlots,
+          "target {} has {} bytes of shared memory a worker, and this plan needs {}", target.architecture,
+          target.shared_bytes, reserved + kLeastSlots * kSlotBytes);
+}
+
+}  // namespace onekernel

@@ -1,0 +1,188 @@
+#include "compiler/fuse.h"
+
+#include <limits>
+
+#include "base/check.h"
+#include "base/util.h"
+#include "compiler/choose_cuts.h"
+#include "compiler/formula_writer.h"
+#include "ir/print.h"
+
+namespace onekernel {
+namespace {
+
+void collect_pieces(const Graph& graph, Value matrix, std::vector<Piece>& pieces) {
+  const Node& node = graph[matrix];
+  if (node.as<prim::Concat>()) {
+    for (const Value part : node.inputs) collect_pieces(graph, part, pieces);
+    return;
+  }
+  const bool transposed = node.as<prim::Transpose>() != nullptr;
+  const Node& weight = transposed ? graph[node.inputs[0]] : node;
+  pieces.push_back({weight.as<prim::Weight>()->name, node.type.dims[0], transposed});
+}
+
+Formula just(Term term, std::int64_t columns) { return {.columns = columns, .terms = {std::move(term)}}; }
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph) : graph_(graph), cuts_(choose_cuts(graph)) {}
+
+  Program run() && {
+    for (const auto& [value, anchor] : cuts_) activation(value);
+    for (const auto& [name, value] : graph_.outputs()) program_.outputs[name] = activation(value);
+    return std::move(program_);
+  }
+
+ private:
+  // The tensor that holds a value. Its stage is added on first use, after those that it reads.
+  int activation(Value value) {
+    if (const auto known = activations_.find(value); known != activations_.end()) return known->second;
+    const auto cut = cuts_.find(value);
+    const Value anchor = cut == cuts_.end() ? kNoAnchor : cut->second;
+    const Node& main = graph_[anchor == kNoAnchor ? value : anchor];
+    Stage stage{.name =
+                    main.scope.empty() ? fmt::format("{}{}", name_of(main.primitive), value) : main.scope};
+    StageScope scope{graph_, cuts_, value, anchor,
+                     [&](Value operand) { return intern(stage.operands, tensor_of(operand, value)); }};
+    Body body = main.as<prim::Matmul>()      ? matmul_body(scope, stage)
+                : main.as<prim::Attention>() ? attention_body(scope, stage)
+                : main.as<prim::Reduce>()    ? reduce_body(scope)
+                : main.as<prim::Argmax>()    ? argmax_body(scope, stage)
+                                             : Body{ops::Map{}, {}, epilogue(scope)};
+    body.output_dtype = graph_[value].type.dtype;
+    return activations_[value] = add_stage(std::move(stage), std::move(body));
+  }
+
+  int add_stage(Stage stage, Body body) {
+    for (const int operand : stage.operands) {
+      const Tensor& tensor = program_.tensors[operand];
+      body.operands.push_back({tensor.role, tensor.dtype, tensor.columns});
+    }
+    stage.output =
+        add_tensor({.name = stage.name, .dtype = body.output_dtype, .columns = body.epilogue.columns});
+    stage.body = intern(program_.bodies, std::move(body));
+    program_.stages.push_back(std::move(stage));
+    return program_.stages.back().output;
+  }
+
+  int add_tensor(Tensor tensor) {
+    program_.tensors.push_back(std::move(tensor));
+    return count_of(program_.tensors) - 1;
+  }
+
+  // The tensor that the stage of `stored` reads for `value`.
+  int tensor_of(Value value, Value stored) {
+    const Node& node = graph_[value];
+    if (node.as<prim::Gather>() && (value == stored || !cuts_.contains(value))) return table(node);
+    if (node.type.per_token) return activation(value);
+    require(node.type.columns() <= std::numeric_limits<std::int32_t>::max(),
+            "{} is too large for anything but a matmul or a gather", to_string(node.type));
+    Tensor tensor{
+        .name = "constant", .role = Role::vector, .dtype = node.type.dtype, .columns = node.type.columns()};
+    if (const auto* weight = node.as<prim::Weight>()) tensor.name = weight->name;
+    if (const auto* constant = node.as<prim::Constant>()) tensor.values = constant->values;
+    return intern(program_.tensors, std::move(tensor));
+  }
+
+  // A table is packed like any matrix, so a head that is tied to it finds the same tensor.
+  int table(const Node& gather) {
+    const std::int64_t rows = graph_[gather.inputs[0]].type.dims[0];
+    std::int64_t& limit =
+        program_.limits.try_emplace(graph_[gather.inputs[1]].as<prim::Input>()->field, rows).first->second;
+    limit = std::min(limit, rows);
+    return matrix(gather.inputs[0], {IndexMap{}}, rows);
+  }
+
+  int matrix(Value value, std::vector<IndexMap> arms, std::int64_t rows) {
+    const Type& type = graph_[value].type;
+    Tensor tensor{.role = Role::matrix,
+                  .dtype = type.dtype,
+                  .columns = type.dims[1],
+                  .rows = rows,
+                  .arms = std::move(arms)};
+    collect_pieces(graph_, value, tensor.pieces);
+    tensor.name = tensor.pieces.front().weight;
+    return intern(program_.tensors, std::move(tensor));
+  }
+
+  Formula prologue(StageScope& scope, Value value, std::int64_t span = 0) {
+    FormulaWriter writer(scope, graph_[value].type.columns(), span);
+    writer.set_value(value);
+    return writer.take();
+  }
+
+  Formula epilogue(StageScope& scope, FormulaWriter* stats_from = nullptr) {
+    FormulaWriter writer(scope, graph_[scope.stored].type.columns(), 0, stats_from);
+    writer.set_value(scope.stored);
+    return writer.take();
+  }
+
+  Body matmul_body(StageScope& scope, Stage& stage) {
+    const Node& node = graph_[scope.anchor];
+    const std::int64_t depth = graph_[node.inputs[0]].type.columns();
+    FormulaWriter input(scope, depth, depth);
+    input.set_value(node.inputs[0]);
+    Formula after = epilogue(scope, &input);
+    const int arms = count_of(scope.arms);
+    stage.matrix = matrix(node.inputs[1], scope.arms, after.columns * arms);
+    return {.anchor = ops::Matmul{depth, arms},
+            .prologues = {input.take()},
+            .epilogue = std::move(after),
+            .anchor_dtype = node.type.dtype};
+  }
+
+  Body attention_body(StageScope& scope, Stage& stage) {
+    const Node& node = graph_[scope.anchor];
+    const ops::Attention attention{.heads = static_cast<int>(node.type.dims[0]),
+                                   .kv_heads = static_cast<int>(graph_[node.inputs[1]].type.dims[0]),
+                                   .head_size = static_cast<int>(node.type.dims[1]),
+                                   .scale = node.as<prim::Attention>()->scale,
+                                   .window = node.as<prim::Attention>()->window};
+    Body body{.anchor = attention, .anchor_dtype = node.type.dtype};
+    for (const Value input : node.inputs)
+      body.prologues.push_back(prologue(scope, input, attention.head_size));
+    body.epilogue = epilogue(scope);
+    stage.cache = add_tensor({.name = stage.name + ".cache",
+                              .role = Role::cache,
+                              .dtype = node.type.dtype,
+                              .columns = attention.kv_heads * attention.cache_columns()});
+    return body;
+  }
+
+  Body reduce_body(StageScope& scope) {
+    const Node& node = graph_[scope.stored];
+    return {ops::Reduce{node.as<prim::Reduce>()->reduction, graph_[node.inputs[0]].type.dims.back()},
+            {prologue(scope, node.inputs[0])},
+            just(term::Result{0}, node.type.columns())};
+  }
+
+  // Adds the stage for the parts, and leaves `stage` to merge them.
+  Body argmax_body(StageScope& scope, Stage& stage) {
+    Formula row = prologue(scope, graph_[scope.stored].inputs[0]);
+    const std::int64_t columns = row.columns;
+    require(columns <= ops::ArgmaxParts::kMaxColumns, "argmax: {} columns are more than the {} that it takes",
+            columns, ops::ArgmaxParts::kMaxColumns);
+    const std::int64_t parts = ceil_div(columns, kArgmaxPart);
+    stage.operands = {
+        add_stage({.name = stage.name + ".parts", .operands = stage.operands},
+                  {ops::ArgmaxParts{columns}, {std::move(row)}, just(term::Result{0}, 2 * parts)})};
+    return {ops::ArgmaxMerge{parts},
+            {just(term::Read{0, {}, std::nullopt}, 2 * parts)},
+            just(term::Result{0}, 1)};
+  }
+
+  const Graph& graph_;
+  Cuts cuts_;
+  Program program_;
+  std::map<Value, int> activations_;
+};
+
+}  // namespace
+
+Program fuse(const Graph& graph) {
+  require(!graph.outputs().empty(), "the graph has no outputs");
+  return Fuser(graph).run();
+}
+
+}  // namespace onekernel

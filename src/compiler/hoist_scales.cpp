@@ -1,0 +1,59 @@
+#include "compiler/rewriter.h"
+#include "compiler/rewrites.h"
+
+namespace onekernel {
+namespace {
+
+struct Factor {
+  Math math;  // multiply or divide
+  Value value;
+};
+
+bool is_one_number_a_token(const Type& type) { return type.per_token && type.columns() == 1; }
+
+// Returns `old` in the new graph, less the factors that this appends to `factors`.
+Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor>& factors) {
+  const Node& node = graph[old];
+  const std::size_t known = factors.size();
+  if (rewriter.uses().count(old) != 1 || !node.type.per_token) return rewriter.copy_of(old);
+  if (node.as<prim::Cast>()) {
+    const Value rest = peel(graph, rewriter, node.inputs[0], factors);
+    return factors.size() > known ? rest : rewriter.copy_of(old);
+  }
+  const auto* elementwise = node.as<prim::Elementwise>();
+  if (!elementwise || (elementwise->math != Math::multiply && elementwise->math != Math::divide))
+    return rewriter.copy_of(old);
+
+  const Math math = elementwise->math;
+  for (int side = 1; side >= (math == Math::multiply ? 0 : 1); --side) {
+    const Type& other = graph[node.inputs[1 - side]].type;
+    if (is_one_number_a_token(graph[node.inputs[side]].type) && other.per_token &&
+        other.dims == node.type.dims) {
+      factors.push_back({math, rewriter.copy_of(node.inputs[side])});
+      return peel(graph, rewriter, node.inputs[1 - side], factors);
+    }
+  }
+  const Value a = peel(graph, rewriter, node.inputs[0], factors);
+  const Value b = math == Math::multiply ? peel(graph, rewriter, node.inputs[1], factors)
+                                         : rewriter.copy_of(node.inputs[1]);
+  return factors.size() > known ? rewriter.graph().apply(math, a, b) : rewriter.copy_of(old);
+}
+
+}  // namespace
+
+Graph hoist_scales(const Graph& graph) {
+  Rewriter rewriter(graph);
+  Graph& to = rewriter.graph();
+  return std::move(rewriter).run([&](Value old) -> std::optional<Value> {
+    const Node& node = graph[old];
+    if (!node.as<prim::Matmul>() || node.type.dtype == DType::float16) return std::nullopt;
+    std::vector<Factor> factors;
+    const Value input = peel(graph, rewriter, node.inputs[0], factors);
+    if (factors.empty()) return std::nullopt;
+    Value result = to.matmul(input, rewriter.copy_of(node.inputs[1]));
+    for (const Factor& factor : factors) result = to.apply(factor.math, result, factor.value);
+    return to.cast(result, node.type.dtype);
+  });
+}
+
+}  // namespace onekernel

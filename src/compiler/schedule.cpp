@@ -1,0 +1,61 @@
+#include <numeric>
+
+#include "base/util.h"
+#include "compiler/passes.h"
+
+namespace onekernel {
+namespace {
+
+// What a task without weights counts as, so that such tasks spread over the workers too.
+constexpr std::int64_t kLightTaskBytes = kSlotBytes;
+
+// More copies in flight keep memory busier, but every hand-off queues behind them.
+constexpr int kQueueDepth = 3;
+
+Load load_of(const Plan& plan, int index) {
+  const Task& task = plan.tasks[index];
+  const Stage& stage = plan.program.stages[task.stage];
+  if (stage.matrix < 0) return {.task = index};
+  const Tensor& matrix = plan.program.tensors[stage.matrix];
+  const std::int64_t arms = count_of(matrix.arms);
+  const std::int64_t tile_bytes = kTileRows * padded_depth(matrix.columns) * size_of(matrix.dtype);
+  const std::int64_t first = task.columns.begin * arms / kTileRows;
+  return {.task = index,
+          .offset = first * tile_bytes,
+          .tiles = ceil_div(task.columns.end * arms, kTileRows) - first,
+          .tile_bytes = tile_bytes};
+}
+
+std::int64_t cost_of(const Load& load) {
+  return load.tiles > 0 ? load.tiles * load.tile_bytes : kLightTaskBytes;
+}
+
+}  // namespace
+
+// Every worker takes its tasks in the order of the stages, so no wait can cycle. Within a stage the largest
+// task goes to the worker that has streamed the least so far.
+void schedule(Plan& plan, const Tuning& tuning) {
+  plan.workers.resize(plan.target.workers);
+  std::vector<std::int64_t> streamed(plan.target.workers);
+  std::vector<int> idlest(plan.target.workers);
+  std::iota(idlest.begin(), idlest.end(), 0);
+
+  for (int next = 0; next < count_of(plan.tasks);) {
+    std::vector<Load> loads;
+    for (const int stage = plan.tasks[next].stage;
+         next < count_of(plan.tasks) && plan.tasks[next].stage == stage; ++next)
+      loads.push_back(load_of(plan, next));
+    std::ranges::stable_sort(loads, std::greater{}, cost_of);
+    std::ranges::stable_sort(idlest, {}, [&](int worker) { return streamed[worker]; });
+    for (int i = 0; i < count_of(loads); ++i) {
+      Load& load = loads[i];
+      Worker& worker = plan.workers[idlest[i]];
+      streamed[idlest[i]] += cost_of(load);
+      worker.tasks.push_back(load.task);
+      load.queue_depth = std::min(tuning.queue_depth > 0 ? tuning.queue_depth : kQueueDepth, plan.ring_slots);
+      if (load.tiles > 0 && plan.ring_slots > 0) worker.loads.push_back(load);
+    }
+  }
+}
+
+}  // namespace onekernel

@@ -1,0 +1,66 @@
+#include "base/util.h"
+#include "compiler/passes.h"
+
+namespace onekernel {
+namespace {
+
+// A task of a body, before a stage binds its tensors.
+struct Cut {
+  Interval columns;
+  Footprint footprint;
+  std::vector<std::vector<Interval>> reads;  // for each operand
+};
+
+void add_reads(const Body& body, const Formula& formula, Interval columns, Cut& cut) {
+  for (const Term& term : formula.terms) {
+    const auto* read = std::get_if<term::Read>(&term);
+    if (!read || body.operands[read->operand].role != Role::activation) continue;
+    for (const Interval& run : read->index.image(columns)) cut.reads[read->operand].push_back(run);
+  }
+}
+
+// A stage ends with its largest task, so it takes the fewest workers that keep that one as small as it can
+// be. The others are free to fill their rings, and add no polling.
+std::vector<Cut> cut_body(const Body& body, int workers) {
+  const Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
+  const std::int64_t units = ceil_div(body.epilogue.columns, tiling.unit);
+  const std::int64_t tasks = ceil_div(units, std::max(tiling.least_units, ceil_div(units, workers)));
+  const auto boundary = [&](std::int64_t task) {
+    return std::min(task * units / tasks * tiling.unit, body.epilogue.columns);
+  };
+  std::vector<Cut> cuts(tasks);
+  for (std::int64_t task = 0; task < tasks; ++task) {
+    Cut& cut = cuts[task];
+    cut.columns = {boundary(task), boundary(task + 1)};
+    cut.footprint = std::visit([&](const auto& op) { return op.footprint(cut.columns); }, body.anchor);
+    cut.reads.resize(body.operands.size());
+    for (int i = 0; i < count_of(body.prologues); ++i)
+      add_reads(body, body.prologues[i], cut.footprint.inputs[i], cut);
+    add_reads(body, body.epilogue, cut.columns, cut);
+    for (std::vector<Interval>& runs : cut.reads) runs = joined(std::move(runs));
+  }
+  return cuts;
+}
+
+Task bind_task(const Cut& cut, const Stage& stage, int stage_index) {
+  Task task{.stage = stage_index, .columns = cut.columns, .writes = {{stage.output, cut.columns}}};
+  for (int i = 0; i < count_of(stage.operands); ++i)
+    for (const Interval& run : cut.reads[i]) task.reads.push_back({stage.operands[i], run});
+  if (!cut.footprint.cache_read.empty()) task.reads.push_back({stage.cache, cut.footprint.cache_read, true});
+  if (!cut.footprint.cache_written.empty()) task.writes.push_back({stage.cache, cut.footprint.cache_written});
+  return task;
+}
+
+}  // namespace
+
+void tile(Plan& plan) {
+  const Program& program = plan.program;
+  std::vector<std::vector<Cut>> cuts;
+  cuts.reserve(program.bodies.size());
+  for (const Body& body : program.bodies) cuts.push_back(cut_body(body, plan.target.workers));
+  for (int stage = 0; stage < count_of(program.stages); ++stage)
+    for (const Cut& cut : cuts[program.stages[stage].body])
+      plan.tasks.push_back(bind_task(cut, program.stages[stage], stage));
+}
+
+}  // namespace onekernel
