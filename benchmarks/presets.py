@@ -1,0 +1,70 @@
+"""The shapes of the benchmarked models: only the numbers that decide their speed.
+
+`python benchmarks/presets.py NAME FOLDER` makes a folder for `onekernel bench --random-weights` and
+`onekernel explain`.
+"""
+
+import argparse
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Preset:
+    family: Literal["Llama", "Qwen2", "Qwen3"]
+    layers: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    inner: int
+    vocabulary: int
+    context: int
+    tied: bool = False
+
+    def config(self) -> dict[str, object]:
+        return {
+            "architectures": [f"{self.family}ForCausalLM"],
+            "model_type": self.family.lower(),
+            "dtype": "bfloat16",
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.hidden,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "head_dim": self.head_size,
+            "intermediate_size": self.inner,
+            "vocab_size": self.vocabulary,
+            "max_position_embeddings": self.context,
+            "tie_word_embeddings": self.tied,
+        }
+
+    def write(self, folder: Path) -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(self.config(), indent=2) + "\n")
+        return folder
+
+
+PRESETS = {
+    "SmolLM2-135M": Preset("Llama", 30, 576, 9, 3, 64, 1536, 49152, 8192, tied=True),
+    "Qwen3-0.6B": Preset("Qwen3", 28, 1024, 16, 8, 128, 3072, 151936, 40960, tied=True),
+    "Llama-3.2-1B": Preset("Llama", 16, 2048, 32, 8, 64, 8192, 128256, 131072, tied=True),
+    "Qwen2.5-7B": Preset("Qwen2", 28, 3584, 28, 4, 128, 18944, 152064, 131072),
+    "Llama-3.1-8B": Preset("Llama", 32, 4096, 32, 8, 128, 14336, 128256, 131072),
+    "Qwen3-8B": Preset("Qwen3", 36, 4096, 32, 8, 128, 12288, 151936, 40960),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Writes a preset's config.json.")
+    parser.add_argument("preset", choices=PRESETS)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    if (arguments.folder / "config.json").exists():
+        parser.error(f"{arguments.folder} already has a config.json: choose another folder")
+    PRESETS[arguments.preset].write(arguments.folder)
+
+
+if __name__ == "__main__":
+    main()
