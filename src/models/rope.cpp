@@ -2,17 +2,19 @@
 // contexts a frequency's last bit matters.
 #include "models/rope.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
-
-#include "base/check.h"
 
 namespace onekernel {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kDefaultTheta = 10000;
+constexpr auto kTypes = std::to_array<std::string_view>({"default", "linear", "llama3", "yarn"});
 
 double positive(const Json& value) { return value.number(1e-6, 1e9); }
 double theta_of(const Json& value) { return value.is_set() ? value.number(1.001, 1e30) : kDefaultTheta; }
@@ -89,49 +91,58 @@ void refuse_unimplemented(const Json& config, const Json& settings) {
       settings[layer_type].refuse("is not supported: every layer must have the same RoPE");
 }
 
+std::string read_type(const Json& settings) {
+  const Json type = settings["rope_type"].otherwise(settings["type"]);
+  if (!type.is_set()) {
+    if (settings["factor"].is_set())
+      settings["rope_type"].refuse("is missing, so there is no telling what the factor beside it means");
+    return "default";
+  }
+  if (std::ranges::find(kTypes, type.string()) == kTypes.end())
+    type.refuse(fmt::format("is not supported (supported: {})", fmt::join(kTypes, ", ")));
+  return type.string();
+}
+
+double read_theta(const Json& config, const Json& settings) {
+  const double theta = theta_of(settings["rope_theta"].otherwise(config["rope_theta"]));
+  // Given `rope_scaling` too, transformers drops this theta, which whoever added the scaling hardly meant.
+  const Json dropped = config["rope_parameters"]["rope_theta"];
+  if (dropped.is_set() && theta_of(dropped) != theta)
+    dropped.refuse(fmt::format(
+        "conflicts with rope_scaling, which implies {}: move the scaling into rope_parameters", theta));
+  return theta;
+}
+
+double original_positions(const Json& config, const Json& settings, std::int64_t max_positions) {
+  const char* key = "original_max_position_embeddings";
+  const Json given = config[key].otherwise(settings[key]);
+  return static_cast<double>(given.is_set() ? given.integer(1, kMaxPositions) : max_positions);
+}
+
 }  // namespace
 
 RopeConfig read_rope(const Json& config, std::int64_t head_size, std::int64_t max_positions) {
   // Version 4 of transformers writes `rope_scaling` beside `rope_theta`, and version 5 `rope_parameters`.
   const Json settings = config[config["rope_scaling"].is_truthy() ? "rope_scaling" : "rope_parameters"];
+  const std::string type = read_type(settings);
   refuse_unimplemented(config, settings);
-  const double theta = theta_of(settings["rope_theta"].otherwise(config["rope_theta"]));
-  // Given both, transformers drops `rope_parameters` and its theta, which whoever added the scaling hardly
-  // meant.
-  if (const Json dropped = config["rope_parameters"]["rope_theta"];
-      dropped.is_set() && theta_of(dropped) != theta)
-    dropped.refuse(fmt::format(
-        "conflicts with rope_scaling, which implies {}: move the scaling into rope_parameters", theta));
+  const double theta = read_theta(config, settings);
 
-  const auto original_positions = [&] {
-    const char* key = "original_max_position_embeddings";
-    const Json given = config[key].otherwise(settings[key]);
-    return static_cast<double>(given.is_set() ? given.integer(1, kMaxPositions) : max_positions);
-  };
-
-  RopeConfig result{.max_positions = max_positions};
-  for (const float period : periods(theta, head_size)) result.rope.frequencies.push_back(1 / period);
-
-  const Json type = settings["rope_type"].is_set() ? settings["rope_type"] : settings["type"];
-  if (!type.is_set() || type.string() == "default") return result;
-  if (type.string() == "linear") {
-    const float factor = narrow(positive(settings["factor"]));
-    for (float& frequency : result.rope.frequencies) frequency /= factor;
-  } else if (type.string() == "llama3") {
-    scale_as_llama3(result.rope, settings, original_positions());
-  } else if (type.string() == "yarn") {
-    const double original = original_positions();
+  if (type == "yarn") {
+    const double original = original_positions(config, settings, max_positions);
     const Json given = settings["factor"];
     const bool is_null = !given.is_missing() && !given.is_set();
     const double factor = is_null ? static_cast<double>(max_positions) / original : positive(given);
-    result.rope = yarn(settings, theta, head_size, original, factor);
     // Publishers tell users to add YaRN for longer contexts, and leave max_position_embeddings as it was.
     const double extended = std::min(original * factor, static_cast<double>(kMaxPositions));
-    result.max_positions = std::max(max_positions, static_cast<std::int64_t>(extended));
-  } else {
-    type.refuse("is not supported (supported: default, linear, llama3, yarn)");
+    return {yarn(settings, theta, head_size, original, factor),
+            std::max(max_positions, static_cast<std::int64_t>(extended))};
   }
-  return result;
+  Rope rope;
+  const float slowdown = type == "linear" ? narrow(positive(settings["factor"])) : 1;
+  for (const float period : periods(theta, head_size)) rope.frequencies.push_back(1 / period / slowdown);
+  if (type == "llama3") scale_as_llama3(rope, settings, original_positions(config, settings, max_positions));
+  return {std::move(rope), max_positions};
 }
 
 }  // namespace onekernel
