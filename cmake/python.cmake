@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/bindings/module.cpp)
 target_include_directories(_core PRIVATE src)
+target_compile_definitions(_core PRIVATE ONEKERNEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE onekernel ${ONEKERNEL_DEPENDENCIES})
 # Other extensions in the process, such as PyTorch's, have their own fmt.
 target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)

@@ -1,0 +1,184 @@
+// The engine: compiles a model for a device, and generates from token ids.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "onekernel/error.h"
+#include "onekernel/model.h"
+
+namespace onekernel {
+
+enum class Device : std::uint8_t { automatic, cuda, cpu };
+
+// The slow parts of starting an engine.
+enum class Phase : std::uint8_t { compile, load };
+
+struct EngineOptions {
+  // `automatic` takes the GPU if it can run the model, and tells `on_notice` what it chose.
+  Device device = Device::automatic;
+  // By default the checkpoint's own, except that float32 becomes float16 on a GPU.
+  std::optional<DType> dtype;
+  // The most tokens in a prompt and its completion together. By default the model's limit.
+  std::optional<std::int64_t> max_model_len;
+  // CPU workers. By default one for each core that the process may use.
+  std::optional<int> threads;
+  // By default $ONEKERNEL_CACHE_DIR, else $XDG_CACHE_HOME/onekernel, else ~/.cache/onekernel.
+  std::filesystem::path cache_dir;
+  // Seeded random weights of the true shapes. Only config.json is read.
+  bool random_weights = false;
+
+  // Both are called only while the engine is constructed, on that thread, and may throw to give up.
+  // Loading counts bytes. Compiling reports 0 of 1 before it starts and 1 of 1 after.
+  std::function<void(Phase phase, std::int64_t done, std::int64_t total)> on_progress;
+  std::function<void(const std::string& line)> on_notice;
+};
+
+struct SamplingParams {
+  // Generation also ends where the context does.
+  std::int64_t max_tokens = 16;
+  // Below 1e-5 the choice is greedy. Without logprobs, the whole generation is then one launch.
+  double temperature = 1;
+  // Filters, applied in this order. Their defaults keep every token.
+  std::int64_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  // A token's random number depends only on the seed and its position.
+  std::optional<std::uint64_t> seed;
+  // These end generation even with `ignore_eos`.
+  std::vector<std::int32_t> stop_token_ids;
+  bool ignore_eos = false;
+  // Report each chosen token's log probability, and those of this many of the likeliest tokens.
+  std::optional<int> logprobs;
+};
+
+enum class FinishReason : std::uint8_t {
+  stop,    // the last token is an EOS or stop id
+  length,  // max_tokens, or the end of the context
+  abort,   // the caller ended it
+};
+
+// By token id, from the logits before temperature and filters.
+using Logprobs = std::map<std::int32_t, float>;
+
+struct Completion {
+  std::vector<std::int32_t> token_ids;  // new tokens only
+  std::vector<Logprobs> logprobs;       // for each of them, if asked for
+  FinishReason finish_reason = FinishReason::abort;
+  double prefill_seconds = 0;  // until the first new token
+  double decode_seconds = 0;   // from then on
+  std::int64_t launches = 0;
+};
+
+// Gets each new token on the calling thread, while the device goes on. Returning false ends generation.
+using TokenCallback = std::function<bool(std::int32_t id)>;
+
+// An output of the graph: a row for each token.
+struct Rows {
+  std::int64_t columns = 0;
+  std::vector<float> values;
+};
+
+struct Benchmark {
+  double us_per_step = 0;           // the median of several calls of `generate`, less the prompt's time
+  double plain_read_us = 0;         // the best contiguous read of `bytes_per_step`
+  std::int64_t bytes_per_step = 0;  // at the mean position
+  double prefill_ms = 0;
+  std::int64_t launches = 0;  // in one call
+};
+
+struct Trace {
+  std::vector<std::int32_t> token_ids;
+  std::string json;  // the last step in Chrome's trace event format, which Perfetto opens
+};
+
+struct EngineInfo {
+  std::string architecture;
+  Device device = Device::cpu;  // never `automatic`
+  std::string device_name;
+  int workers = 0;
+  DType dtype = DType::float32;
+  std::int64_t vocab_size = 0;
+  std::int64_t max_model_len = 0;
+};
+
+// Several threads may use an engine: their calls take turns. A stop token ends a call within a step, or
+// while it waits for its turn; `generate` then returns what it has, and the others throw an Error.
+class Engine {
+ public:
+  // From a Hugging Face folder.
+  explicit Engine(const std::filesystem::path& folder, const EngineOptions& options = {});
+  // From any graph. `generate` needs the outputs kLogits and kNextToken.
+  explicit Engine(const Model& model, const EngineOptions& options = {});
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+  ~Engine();
+
+  [[nodiscard]] const EngineInfo& info() const;
+  // The unpadded weights and KV cache that a step of one token at `position` needs.
+  [[nodiscard]] std::int64_t bytes_per_step(std::int64_t position) const;
+
+  // An empty prompt stands for the model's BOS token.
+  Completion generate(std::span<const std::int32_t> prompt, const SamplingParams& params = {},
+                      const TokenCallback& on_token = {}, const std::stop_token& stop = {});
+
+  // The named outputs at every one of `ids`, which go through the plan 1 to 16 tokens a step.
+  std::map<std::string, Rows> evaluate(std::span<const std::int32_t> ids,
+                                       const std::vector<std::string>& outputs = {kLogits},
+                                       int step_width = 16, const std::stop_token& stop = {});
+
+  Benchmark bench(std::int64_t prompt_tokens = 32, std::int64_t new_tokens = 128,
+                  const std::stop_token& stop = {});
+
+  // Generates greedily past any EOS, and times each task of the last step.
+  Trace trace(std::int64_t prompt_tokens = 32, std::int64_t new_tokens = 8, const std::stop_token& stop = {});
+
+ private:
+  struct State;
+  friend struct EngineInternals;
+  explicit Engine(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+struct Explanation {
+  std::string architecture;
+  DType dtype = DType::float32;
+  std::int64_t max_model_len = 0;
+  int workers = 0;
+  std::int64_t stages = 0;
+  std::int64_t tasks = 0;
+  std::int64_t dependencies = 0;
+  std::int64_t events = 0;
+  std::int64_t memory_bytes = 0;    // weights, KV cache and activations
+  std::int64_t bytes_per_step = 0;  // at position 0
+  double compile_seconds = 0;       // from the graph to the kernel
+
+  // Of a GPU target's kernel.
+  int registers = 0;
+  int spill_bytes = 0;
+  bool from_cache = false;
+  std::string source;
+
+  // These print the model on its way through the compiler. The text is for people, and may change.
+  std::function<std::string()> print_graph;
+  std::function<std::string()> print_stages;
+  std::function<std::string()> print_plan;
+};
+
+// Plans, verifies and compiles for `target`, which is "cpu" or a GPU architecture. It needs no GPU, and of
+// a folder only config.json. `options.device` has no say.
+Explanation explain(const std::filesystem::path& folder, const std::string& target = "sm_90",
+                    const EngineOptions& options = {});
+Explanation explain(const Model& model, const std::string& target = "sm_90",
+                    const EngineOptions& options = {});
+
+}  // namespace onekernel

@@ -1,0 +1,247 @@
+// onekernel._core, which is private to the package. python/onekernel/_core.pyi declares its types.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "engine/internals.h"
+#include "worker.h"
+
+namespace onekernel::python {
+namespace {
+
+namespace nb = nanobind;
+using Ids = std::vector<std::int32_t>;
+using Path = std::filesystem::path;
+using Generation = Worker<Completion>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// A message may quote a path or a file that is not UTF-8.
+nb::object text_of(const char* bytes) {
+  return nb::steal(
+      PyUnicode_DecodeUTF8(bytes, static_cast<Py_ssize_t>(std::strlen(bytes)), "backslashreplace"));
+}
+
+void raise_as(const char* kind, const Error& error) {
+  PyErr_SetObject(nb::module_::import_("onekernel._errors").attr(kind).ptr(), text_of(error.what()).ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InputError& error) {
+    raise_as("InputError", error);
+  } catch (const Error& error) {
+    raise_as("Error", error);
+  }
+}
+
+nb::ndarray<nb::numpy, float> to_array(Rows rows) {
+  auto values = std::make_unique<std::vector<float>>(std::move(rows.values));
+  const auto columns = static_cast<std::size_t>(rows.columns);
+  const nb::capsule owner(values.get(), [](void* p) noexcept { delete static_cast<std::vector<float>*>(p); });
+  std::vector<float>& owned = *values.release();
+  return {owned.data(), {owned.size() / columns, columns}, owner};
+}
+
+void bind_options(nb::module_& m) {
+  nb::enum_<Device>(m, "Device")
+      .value("auto", Device::automatic)
+      .value("cuda", Device::cuda)
+      .value("cpu", Device::cpu);
+  nb::enum_<DType>(m, "DType")
+      .value("bfloat16", DType::bfloat16)
+      .value("float16", DType::float16)
+      .value("float32", DType::float32);
+  nb::enum_<Phase>(m, "Phase").value("compile", Phase::compile).value("load", Phase::load);
+
+  nb::class_<EngineOptions>(m, "EngineOptions")
+      .def(nb::init<>())
+      .def_rw("device", &EngineOptions::device)
+      .def_rw("dtype", &EngineOptions::dtype)
+      .def_rw("max_model_len", &EngineOptions::max_model_len)
+      .def_rw("threads", &EngineOptions::threads)
+      .def_rw("random_weights", &EngineOptions::random_weights)
+      .def("report_to", [](EngineOptions& options, decltype(EngineOptions::on_progress) on_progress,
+                           std::function<void(nb::object)> on_notice) {
+        options.on_progress = std::move(on_progress);
+        options.on_notice = [on_notice = std::move(on_notice)](const std::string& line) {
+          const nb::gil_scoped_acquire gil;
+          on_notice(text_of(line.c_str()));
+        };
+      });
+
+  nb::class_<Tuning>(m, "Tuning")
+      .def(nb::init<>())
+      .def_rw("poll_limit_bytes", &Tuning::poll_limit_bytes)
+      .def_rw("queue_depth", &Tuning::queue_depth);
+
+  nb::class_<SamplingParams>(m, "SamplingParams")
+      .def(nb::init<>())
+      .def_rw("max_tokens", &SamplingParams::max_tokens)
+      .def_rw("temperature", &SamplingParams::temperature)
+      .def_rw("top_k", &SamplingParams::top_k)
+      .def_rw("top_p", &SamplingParams::top_p)
+      .def_rw("min_p", &SamplingParams::min_p)
+      .def_rw("seed", &SamplingParams::seed)
+      .def_rw("stop_token_ids", &SamplingParams::stop_token_ids)
+      .def_rw("ignore_eos", &SamplingParams::ignore_eos)
+      .def_rw("logprobs", &SamplingParams::logprobs)
+      .def("check", &check_params);
+}
+
+// A model whose files have been checked but not loaded, so that a bad request is refused before the slow
+// part.
+struct Checkpoint : Limits {
+  Path folder;
+  Model model;
+};
+
+void bind_checkpoint(nb::module_& m) {
+  nb::class_<Checkpoint>(m, "Checkpoint")
+      .def(
+          "__init__",
+          [](Checkpoint* checkpoint, const Path& folder, const EngineOptions& options) {
+            Model model = source_of(folder, options)(DType::float32);
+            new (checkpoint) Checkpoint{limits_of(model, options), folder, std::move(model)};
+          },
+          WithoutGil())
+      .def_ro("vocab_size", &Checkpoint::vocab_size)
+      .def_ro("max_model_len", &Checkpoint::max_model_len)
+      .def("check_sequence", [](const Checkpoint& limits, const Ids& ids) { check_sequence(limits, ids); })
+      .def("checked_prompt",
+           [](const Checkpoint& limits, const Ids& ids) { return checked_prompt(limits, ids); })
+      .def("timing_prompt",
+           [](const Checkpoint& limits, std::int64_t prompt_tokens, std::int64_t new_tokens) {
+             return timing_prompt(limits, prompt_tokens, new_tokens);
+           })
+      .def("stop_ids",
+           [](const Checkpoint& limits, const SamplingParams& params) { return stop_ids(limits, params); });
+}
+
+Engine start(const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning) {
+  const ModelSource source = [&](DType float32_becomes) {
+    return float32_becomes == DType::float32 ? checkpoint.model
+                                             : source_of(checkpoint.folder, options)(float32_becomes);
+  };
+  return EngineInternals::start(place(source, options, tuning), options);
+}
+
+void bind_results(nb::module_& m) {
+  nb::enum_<FinishReason>(m, "FinishReason")
+      .value("stop", FinishReason::stop)
+      .value("length", FinishReason::length)
+      .value("abort", FinishReason::abort);
+
+  nb::class_<Completion>(m, "Completion")
+      .def_ro("token_ids", &Completion::token_ids)
+      .def_ro("logprobs", &Completion::logprobs)
+      .def_ro("finish_reason", &Completion::finish_reason)
+      .def_ro("prefill_seconds", &Completion::prefill_seconds)
+      .def_ro("decode_seconds", &Completion::decode_seconds)
+      .def_ro("launches", &Completion::launches);
+
+  nb::class_<Benchmark>(m, "Benchmark")
+      .def_ro("us_per_step", &Benchmark::us_per_step)
+      .def_ro("plain_read_us", &Benchmark::plain_read_us)
+      .def_ro("bytes_per_step", &Benchmark::bytes_per_step)
+      .def_ro("prefill_ms", &Benchmark::prefill_ms)
+      .def_ro("launches", &Benchmark::launches);
+
+  nb::class_<Trace>(m, "Trace").def_ro("token_ids", &Trace::token_ids).def_ro("json", &Trace::json);
+
+  nb::class_<EngineInfo>(m, "EngineInfo")
+      .def_ro("architecture", &EngineInfo::architecture)
+      .def_ro("device", &EngineInfo::device)
+      .def_ro("device_name", &EngineInfo::device_name)
+      .def_ro("workers", &EngineInfo::workers)
+      .def_ro("dtype", &EngineInfo::dtype);
+
+  nb::class_<Explanation>(m, "Explanation")
+      .def_ro("architecture", &Explanation::architecture)
+      .def_ro("dtype", &Explanation::dtype)
+      .def_ro("max_model_len", &Explanation::max_model_len)
+      .def_ro("workers", &Explanation::workers)
+      .def_ro("stages", &Explanation::stages)
+      .def_ro("tasks", &Explanation::tasks)
+      .def_ro("dependencies", &Explanation::dependencies)
+      .def_ro("events", &Explanation::events)
+      .def_ro("memory_bytes", &Explanation::memory_bytes)
+      .def_ro("bytes_per_step", &Explanation::bytes_per_step)
+      .def_ro("compile_seconds", &Explanation::compile_seconds)
+      .def_ro("registers", &Explanation::registers)
+      .def_ro("spill_bytes", &Explanation::spill_bytes)
+      .def_ro("from_cache", &Explanation::from_cache)
+      .def_ro("source", &Explanation::source)
+      .def("print_graph", [](const Explanation& e) { return e.print_graph(); })
+      .def("print_stages", [](const Explanation& e) { return e.print_stages(); })
+      .def("print_plan", [](const Explanation& e) { return e.print_plan(); });
+}
+
+void bind_engine(nb::module_& m) {
+  nb::class_<Generation>(m, "Generation")
+      .def("next_token", &Generation::next_token)
+      .def("stop", &Generation::stop)
+      .def("result", &Generation::result, nb::rv_policy::copy);
+
+  nb::class_<Engine>(m, "Engine")
+      .def(
+          "__init__",
+          [](Engine* engine, const Checkpoint& checkpoint, const EngineOptions& options,
+             const Tuning& tuning) { new (engine) Engine(start(checkpoint, options, tuning)); },
+          WithoutGil())
+      .def_prop_ro("info", &Engine::info, nb::rv_policy::copy)
+      .def("bytes_per_step", &Engine::bytes_per_step)
+      .def(
+          "generate",
+          [](Engine& engine, const Ids& prompt, const SamplingParams& params) {
+            return std::make_unique<Generation>(
+                [&engine, prompt, params](const TokenCallback& on_token, const std::stop_token& stop) {
+                  return engine.generate(prompt, params, on_token, stop);
+                });
+          },
+          nb::keep_alive<0, 1>())
+      .def("evaluate",
+           [](Engine& engine, const Ids& ids, const std::vector<std::string>& outputs, int step_width) {
+             auto results = interruptible([&](const std::stop_token& stop) {
+               return engine.evaluate(ids, outputs, step_width, stop);
+             });
+             nb::dict arrays;
+             for (auto& [name, rows] : results) arrays[name.c_str()] = to_array(std::move(rows));
+             return arrays;
+           })
+      .def("bench",
+           [](Engine& engine, std::int64_t prompt_tokens, std::int64_t new_tokens) {
+             return interruptible(
+                 [&](const std::stop_token& stop) { return engine.bench(prompt_tokens, new_tokens, stop); });
+           })
+      .def("trace", [](Engine& engine, std::int64_t prompt_tokens, std::int64_t new_tokens) {
+        return interruptible(
+            [&](const std::stop_token& stop) { return engine.trace(prompt_tokens, new_tokens, stop); });
+      });
+
+  m.def("explain", nb::overload_cast<const Path&, const std::string&, const EngineOptions&>(&explain),
+        WithoutGil());
+}
+
+}  // namespace
+}  // namespace onekernel::python
+
+NB_MODULE(_core, m) {
+  namespace python = onekernel::python;
+  // Objects that a program still holds at exit are no fault of its own.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(&python::translate);
+  m.attr("__version__") = ONEKERNEL_VERSION;
+  python::bind_options(m);
+  python::bind_checkpoint(m);
+  python::bind_results(m);
+  python::bind_engine(m);
+}

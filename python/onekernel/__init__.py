@@ -1,0 +1,9 @@
+"""Compiles a model into one persistent GPU kernel."""
+
+from onekernel._core import __version__
+from onekernel._errors import Error, InputError
+from onekernel._generation import Completion
+from onekernel._llm import LLM
+from onekernel._sampling import SamplingParams
+
+__all__ = ["LLM", "Completion", "Error", "InputError", "SamplingParams", "__version__"]

@@ -1,0 +1,5 @@
+import sys
+
+from onekernel.cli import main
+
+sys.exit(main())

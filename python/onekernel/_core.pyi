@@ -1,0 +1,126 @@
+import enum
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+__version__: str
+
+class Device(enum.Enum):
+    auto = ...
+    cuda = ...
+    cpu = ...
+
+class DType(enum.Enum):
+    bfloat16 = ...
+    float16 = ...
+    float32 = ...
+
+class Phase(enum.Enum):
+    compile = ...
+    load = ...
+
+class FinishReason(enum.Enum):
+    stop = ...
+    length = ...
+    abort = ...
+
+class EngineOptions:
+    device: Device
+    dtype: DType | None
+    max_model_len: int | None
+    threads: int | None
+    random_weights: bool
+    def report_to(
+        self, on_progress: Callable[[Phase, int, int], None], on_notice: Callable[[str], None], /
+    ) -> None: ...
+
+class Tuning:
+    poll_limit_bytes: int
+    queue_depth: int
+
+class SamplingParams:
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    seed: int | None
+    stop_token_ids: list[int]
+    ignore_eos: bool
+    logprobs: int | None
+    def check(self) -> None: ...
+
+class Checkpoint:
+    vocab_size: int
+    max_model_len: int
+    def __init__(self, folder: Path, options: EngineOptions, /) -> None: ...
+    def check_sequence(self, ids: Sequence[int], /) -> None: ...
+    def checked_prompt(self, ids: Sequence[int], /) -> list[int]: ...
+    def timing_prompt(self, prompt_tokens: int, new_tokens: int, /) -> list[int]: ...
+    def stop_ids(self, params: SamplingParams, /) -> list[int]: ...
+
+class Completion:
+    token_ids: list[int]
+    logprobs: list[dict[int, float]]
+    finish_reason: FinishReason
+    prefill_seconds: float
+    decode_seconds: float
+    launches: int
+
+class Benchmark:
+    us_per_step: float
+    plain_read_us: float
+    bytes_per_step: int
+    prefill_ms: float
+    launches: int
+
+class Trace:
+    token_ids: list[int]
+    json: str
+
+class EngineInfo:
+    architecture: str
+    device: Device
+    device_name: str
+    workers: int
+    dtype: DType
+
+class Explanation:
+    architecture: str
+    dtype: DType
+    max_model_len: int
+    workers: int
+    stages: int
+    tasks: int
+    dependencies: int
+    events: int
+    memory_bytes: int
+    bytes_per_step: int
+    compile_seconds: float
+    registers: int
+    spill_bytes: int
+    from_cache: bool
+    source: str
+    def print_graph(self) -> str: ...
+    def print_stages(self) -> str: ...
+    def print_plan(self) -> str: ...
+
+class Generation:
+    def next_token(self) -> int | None: ...
+    def stop(self) -> None: ...
+    def result(self) -> Completion: ...
+
+class Engine:
+    info: EngineInfo
+    def __init__(self, checkpoint: Checkpoint, options: EngineOptions, tuning: Tuning, /) -> None: ...
+    def bytes_per_step(self, position: int, /) -> int: ...
+    def generate(self, prompt: Sequence[int], params: SamplingParams, /) -> Generation: ...
+    def evaluate(
+        self, ids: Sequence[int], outputs: Sequence[str], step_width: int, /
+    ) -> dict[str, NDArray[np.float32]]: ...
+    def bench(self, prompt_tokens: int, new_tokens: int, /) -> Benchmark: ...
+    def trace(self, prompt_tokens: int, new_tokens: int, /) -> Trace: ...
+
+def explain(folder: Path, target: str, options: EngineOptions, /) -> Explanation: ...

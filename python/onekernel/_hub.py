@@ -1,0 +1,122 @@
+"""Finds a model's folder, and downloads what is needed of it from the Hugging Face hub."""
+
+import os
+import re
+from pathlib import Path
+
+from onekernel import _core
+from onekernel._errors import Error, InputError, one_line
+from onekernel._files import read_json, read_text
+from onekernel._progress import log
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_SINGLE_FILE = "model.safetensors"
+_INDEX_FILE = "model.safetensors.index.json"
+_SMALL_FILES = [
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+]
+
+
+def find_model(model: object, options: _core.EngineOptions) -> Path:
+    """With random weights, only config.json is fetched."""
+    if not isinstance(model, str | os.PathLike):
+        kind = type(model).__name__
+        raise InputError(f"a model object ({kind}) is not supported yet: give a Hugging Face id or a folder")
+    name = os.fsdecode(model)
+    if not name or "\0" in name:
+        raise InputError(f"the model is {name!r}, but must be a Hugging Face id or a folder")
+    # Unlike Path's methods, these never raise.
+    folder = os.path.expanduser(name)  # noqa: PTH111
+    if isinstance(model, str) and _HUB_ID.fullmatch(name) and not os.path.exists(folder):  # noqa: PTH110
+        return _download(name, options)
+    if os.path.isdir(Path(folder, "snapshots")) and (commit := read_text(Path(folder, "refs", "main"))):  # noqa: PTH112
+        return Path(folder, "snapshots", commit.strip())
+    return Path(folder)
+
+
+def _download(repo_id: str, options: _core.EngineOptions) -> Path:
+    repo = _Repo(repo_id)
+    folder = repo.require("config.json").parent
+    if options.random_weights:
+        return folder
+
+    # A model that cannot run is refused before its weights are fetched.
+    config_only = _core.EngineOptions()
+    config_only.random_weights = True
+    config_only.dtype = options.dtype
+    config_only.max_model_len = options.max_model_len
+    _core.Checkpoint(folder, config_only)
+
+    for name in _SMALL_FILES:
+        repo.fetch(name)
+    if repo.fetch(_SINGLE_FILE) is None:
+        index = repo.fetch(_INDEX_FILE)
+        if index is None and repo.offline:
+            raise InputError(f"the weights of {repo_id} are not in the cache, and the hub cannot be reached")
+        if index is None:
+            raise InputError(f"{repo_id} has no {_SINGLE_FILE} or {_INDEX_FILE}: use a safetensors release")
+        # The core says what is wrong with an index that names anything else.
+        shards = read_json(index).get("weight_map")
+        names = shards.values() if isinstance(shards, dict) else []
+        for name in sorted({name for name in names if isinstance(name, str)}):
+            if not name.startswith("/") and ".." not in name:
+                repo.require(name)
+    return folder
+
+
+class _Repo:
+    """The files of one commit, which the first fetch settles."""
+
+    def __init__(self, repo_id: str) -> None:
+        self.repo_id = repo_id
+        self.commit: str | None = None
+        self.offline = False
+
+    def require(self, name: str) -> Path:
+        if path := self.fetch(name):
+            return path
+        if self.offline:
+            raise InputError(
+                f"{self.repo_id} is not a folder, the hub cannot be reached, and {name!r} is not cached"
+            )
+        raise InputError(f"{self.repo_id} on the hub has no file {name!r}")
+
+    def fetch(self, name: str) -> Path | None:
+        """None if the repository has no such file, or the hub is out of reach and the cache lacks it."""
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        if self.commit and (known := try_to_load_from_cache(self.repo_id, name, revision=self.commit)):
+            return Path(known) if isinstance(known, str) else None  # the cache also remembers absence
+        try:
+            path = Path(
+                hf_hub_download(self.repo_id, name, revision=self.commit, local_files_only=self.offline)
+            )
+        except errors.LocalEntryNotFoundError as error:
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 403:
+                raise InputError(
+                    f"{self.repo_id} is not a folder, and the hub refuses access to it (403)"
+                ) from None
+            if self.commit and not self.offline:
+                log.warning(
+                    "the hub cannot be reached, so only the cached files of %s are used", self.repo_id
+                )
+            self.offline = True
+            return None
+        except errors.EntryNotFoundError:
+            return None
+        except errors.GatedRepoError:
+            raise InputError(
+                f"{self.repo_id} is gated: accept its terms on the hub, and run `hf auth login`"
+            ) from None
+        except (errors.RepositoryNotFoundError, errors.HFValidationError):
+            raise InputError(
+                f"{self.repo_id} is neither a folder nor a model on the hub that you can read"
+            ) from None
+        except Exception as error:  # the hub's transports each have errors of their own
+            raise Error(f"downloading {name!r} of {self.repo_id} failed: {one_line(error)}") from error
+        self.commit = self.commit or path.parent.name
+        return path

@@ -1,0 +1,121 @@
+"""The Python interface to an engine."""
+
+import os
+import reprlib
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from onekernel import _values
+from onekernel._errors import InputError
+from onekernel._generation import Completion, Request
+from onekernel._options import Options
+from onekernel._sampling import SamplingParams
+from onekernel._source import Prompt, Source
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class LLM:
+    """A model, compiled and loaded. Threads may share it: their calls take turns.
+
+    Args:
+        model: A Hugging Face id or a folder.
+        device: "auto", "cuda" or "cpu".
+        dtype: "auto" (the checkpoint's own), "bfloat16", "float16", or on the CPU "float32".
+        max_model_len: The most tokens in a prompt and its completion together. It sizes the KV cache.
+        max_num_seqs: The most requests that may run at once. They run one at a time.
+        threads: CPU workers; by default one for each core that the process may use.
+        random_weights: Use seeded random weights, and read only config.json.
+        draft, quantization, tensor_parallel_size, frontend: Only their defaults are supported.
+    """
+
+    __module__ = "onekernel"
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        dtype: str = "auto",
+        max_model_len: int | None = None,
+        max_num_seqs: int | None = None,
+        threads: int | None = None,
+        random_weights: bool = False,
+        draft: str | None = None,
+        quantization: str | None = "none",
+        tensor_parallel_size: int = 1,
+        frontend: str = "auto",
+    ) -> None:
+        options = Options(
+            device=device,
+            dtype=dtype,
+            max_model_len=max_model_len,
+            max_num_seqs=max_num_seqs,
+            threads=threads,
+            random_weights=random_weights,
+            draft=draft,
+            quantization=quantization,
+            tensor_parallel_size=tensor_parallel_size,
+            frontend=frontend,
+        )
+        self._source = Source(model, options)
+        self._engine = self._source.start()
+
+    @property
+    def device(self) -> str:
+        """Where the model runs: "cuda" or "cpu"."""
+        return self._engine.info.device.name
+
+    @property
+    def dtype(self) -> str:
+        """What the model computes in."""
+        return self._engine.info.dtype.name
+
+    @property
+    def max_model_len(self) -> int:
+        return self._source.checkpoint.max_model_len
+
+    def generate(
+        self, prompts: str | Iterable[Prompt], sampling_params: SamplingParams | None = None
+    ) -> list[Completion]:
+        """Completes each prompt, which is raw text or token ids. All are checked before any runs."""
+        if not isinstance(prompts, Iterable) or isinstance(prompts, bytes | Mapping):
+            raise InputError(
+                f"the prompts are {reprlib.repr(prompts)}, but must be text or a list of prompts"
+            )
+        listed: list[Any] = [prompts] if isinstance(prompts, str) else list(prompts)
+        if listed and all(isinstance(item, int) for item in listed):
+            listed = [listed]
+        requests = [self._request(prompt, sampling_params) for prompt in listed]
+        return [request.run(self._engine) for request in requests]
+
+    def stream(
+        self, prompt: Prompt, sampling_params: SamplingParams | None = None
+    ) -> Generator[str, None, None]:
+        """Yields a completion's text as it is made. Closing the generator ends generation."""
+        self._source.require_tokenizer("streaming text")
+        return self._request(prompt, sampling_params).stream(self._engine)
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        sampling_params: SamplingParams | None = None,
+        *,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[Completion]:
+        """Answers a conversation through the chat template. As in vLLM, the result is a list of one."""
+        prompt = self._source.encode_chat(messages, chat_template_kwargs)
+        return [self._request(prompt, sampling_params, is_reply=True).run(self._engine)]
+
+    def logits(self, token_ids: Sequence[int], *, step_width: int = 16) -> "NDArray[np.float32]":
+        """The logits after each token, [tokens, vocabulary], read 1 to 16 tokens a step."""
+        ids = _values.token_ids("the prompt", token_ids)
+        return self._engine.evaluate(ids, ["logits"], _values.integer("step_width", step_width, bits=32))[
+            "logits"
+        ]
+
+    def _request(self, prompt: Prompt, params: SamplingParams | None, *, is_reply: bool = False) -> Request:
+        params = SamplingParams() if params is None else params
+        return Request(self._source, self._source.encode(prompt), params, is_reply=is_reply)

@@ -1,0 +1,51 @@
+"""The engine options, which `LLM` and every command share."""
+
+import dataclasses
+import reprlib
+
+from onekernel import _core, _values
+from onekernel._errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    device: str = "auto"
+    dtype: str = "auto"
+    max_model_len: int | None = None
+    max_num_seqs: int | None = None
+    threads: int | None = None
+    random_weights: bool = False
+    draft: str | None = None
+    quantization: str | None = "none"
+    tensor_parallel_size: int = 1
+    frontend: str = "auto"
+
+    def __post_init__(self) -> None:
+        self.to_core()
+        # Requests run one at a time, which is within any limit.
+        if self.max_num_seqs is not None and _values.integer("max_num_seqs", self.max_num_seqs) < 1:
+            raise InputError(f"max_num_seqs is {self.max_num_seqs}, but must be at least 1")
+        only("draft", self.draft, None)
+        only("quantization", self.quantization, "none", None)
+        only("tensor_parallel_size", self.tensor_parallel_size, 1)
+        only("frontend", self.frontend, "auto", "builtin")
+
+    def to_core(self) -> _core.EngineOptions:
+        core = _core.EngineOptions()
+        core.device = _core.Device[_values.choice("device", self.device, _core.Device.__members__)]
+        if _values.choice("dtype", self.dtype, ["auto", *_core.DType.__members__]) != "auto":
+            core.dtype = _core.DType[self.dtype]
+        if self.max_model_len is not None:
+            core.max_model_len = _values.integer("max_model_len", self.max_model_len)
+        if self.threads is not None:
+            core.threads = _values.integer("threads", self.threads, bits=32)
+        core.random_weights = _values.flag("random_weights", self.random_weights)
+        return core
+
+
+def only(name: str, value: object, *supported: object) -> None:
+    """Refuses the other values of an option."""
+    if value not in supported:
+        usable = " or ".join(str(other) for other in supported if other is not None)
+        advice = f"use {usable}" if usable else "leave it out"
+        raise InputError(f"{name} {reprlib.repr(value)} is not supported yet: {advice}")

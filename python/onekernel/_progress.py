@@ -1,0 +1,66 @@
+"""What the core reports while it compiles and loads, shown on stderr."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Iterator
+
+from onekernel import _core
+
+log = logging.getLogger("onekernel")
+
+
+@contextlib.contextmanager
+def reporting(options: _core.EngineOptions) -> Iterator[_core.EngineOptions]:
+    """Hooks `options` up: a bar for each phase on a terminal, and a log record elsewhere."""
+    with contextlib.ExitStack() as bars:
+        update: Callable[[int], None] | None = None
+        current: _core.Phase | None = None
+
+        def on_progress(phase: _core.Phase, done: int, total: int) -> None:
+            nonlocal current, update
+            if phase != current:
+                current = phase
+                bars.close()
+                compiling = phase == _core.Phase.compile
+                if compiling:
+                    _preload_nvrtc()
+                title = "compiling the kernel" if compiling else f"loading {size(total)} of weights"
+                if sys.stderr is not None and sys.stderr.isatty():
+                    update = bars.enter_context(_bar(title, None if compiling else total))
+                else:
+                    log.info(title)
+            if update:
+                update(done)
+            if done == total:
+                bars.close()
+
+        options.report_to(on_progress, lambda line: log.warning("%s", line))
+        yield options
+
+
+def size(count: int) -> str:
+    for unit, scale in [("GB", 1e9), ("MB", 1e6)]:
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count / 1e3:.1f} kB"
+
+
+@contextlib.contextmanager
+def _bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(title, total=total)
+        yield lambda done: progress.update(task, completed=done)
+
+
+def _preload_nvrtc() -> None:
+    """Loads NVIDIA's wheel of NVRTC, so that the core finds it by name. The core reports it if it can't."""
+    with contextlib.suppress(ImportError):
+        from cuda import pathfinder
+
+        with contextlib.suppress(pathfinder.DynamicLibNotFoundError):
+            pathfinder.load_nvidia_dynamic_lib("nvrtc")

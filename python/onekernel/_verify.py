@@ -1,0 +1,91 @@
+"""Compares an engine with transformers, teacher-forced, over all logits and after every layer."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onekernel import _core
+from onekernel._errors import Error, one_line
+
+try:
+    import torch
+    import transformers
+except ImportError as error:
+    raise Error(
+        f"verify needs {error.name}: install the `verify` extra, or `pip install torch transformers`"
+    ) from None
+
+FLOAT32_ERROR = 2e-4
+# The prompt's path and the path of decoding.
+STEP_WIDTHS = (16, 1)
+
+Outputs = dict[str, NDArray[np.float32]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    name: str
+    error: float
+    allowed_error: float
+
+    @property
+    def ok(self) -> bool:
+        return self.error <= self.allowed_error
+
+
+def compare(engine: _core.Engine, folder: Path, ids: list[int]) -> list[Comparison]:
+    """The residual after each layer, and last the logits.
+
+    The error is ‖got - want‖ / ‖want‖ against float32. In 16 bits it may be twice transformers' own.
+    """
+    dtype = engine.info.dtype.name
+    want = _oracle(folder, "float32", ids)
+    own = None if dtype == "float32" else _oracle(folder, dtype, ids)
+    runs = [engine.evaluate(ids, list(want), width) for width in STEP_WIDTHS]
+    comparisons = []
+    for name, right in want.items():
+        allowed = FLOAT32_ERROR if own is None else 2 * _error(own[name], right)
+        if not math.isfinite(allowed) or not np.isfinite(right).all():
+            raise Error(
+                f"transformers' own {name} is not finite in {dtype}, so there is nothing to compare with"
+            )
+        comparisons.append(Comparison(name, max(_error(run[name], right) for run in runs), allowed))
+    return comparisons
+
+
+def _error(got: NDArray[np.float32], want: NDArray[np.float32]) -> float:
+    exact = want.astype(np.float64)
+    with np.errstate(all="ignore"):
+        error = float(np.linalg.norm(got - exact) / max(float(np.linalg.norm(exact)), math.ulp(0)))
+    return math.inf if math.isnan(error) else error
+
+
+def _oracle(folder: Path, dtype: str, ids: list[int]) -> Outputs:
+    transformers.logging.disable_progress_bar()
+    try:
+        # Casting after loading would also round RoPE's frequencies, and other attention may drop settings.
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=getattr(torch, dtype), attn_implementation="eager", use_safetensors=True
+        )
+    except Exception as error:
+        raise Error(f"transformers cannot load the model: {one_line(error)}") from error
+
+    outputs: Outputs = {}
+
+    def keep(name: str, output: Any) -> None:
+        batch = output[0] if isinstance(output, tuple) else output
+        outputs[name] = batch[0].float().numpy().copy()
+
+    # Hooks, because the last of transformers' hidden states is taken after the final norm.
+    layers = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
+    for index, layer in enumerate(layers):
+        layer.register_forward_hook(
+            lambda _layer, _inputs, output, name=f"layers.{index}": keep(name, output)
+        )
+    with torch.no_grad():
+        keep("logits", model(torch.tensor([ids]), use_cache=False).logits)
+    return outputs

@@ -1,0 +1,204 @@
+"""The commands that check, time and show a compiled model."""
+
+import dataclasses
+import random
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onekernel import _core, _values
+from onekernel._errors import InputError, one_line
+from onekernel._hub import find_model
+from onekernel._options import Options, only
+from onekernel._progress import log, reporting, size
+from onekernel._source import Source
+from onekernel.cli._arguments import AsJson, Model, TokenIds, parse_token_ids
+from onekernel.cli._output import check_writable, describe_device, device_fields, print_json, print_table
+
+PromptTokens = Annotated[int, typer.Option(help="The length of the made-up prompt.")]
+NewTokens = Annotated[int, typer.Option(help="How many tokens to generate after it.")]
+
+_SAMPLE = (
+    "The harbour town woke slowly. By six o'clock 14 boats had left, and the baker, who had been up since "
+    'three, counted his loaves twice. "If the wind turns west," he said, "they will be back before noon."'
+)
+_SAMPLE_TOKENS = 48
+
+
+def verify(
+    model: Model,
+    options: Options,
+    prompt: Annotated[
+        str | None, typer.Option(help="The raw text to compare on; by default a sample.")
+    ] = None,
+    token_ids: TokenIds = None,
+    as_json: AsJson = False,
+) -> int:
+    """Compare the logits with those of transformers."""
+    if prompt is not None and token_ids is not None:
+        raise InputError("give either --prompt or --token-ids")
+    if options.random_weights:
+        raise InputError("verify compares a checkpoint's own weights: leave out --random-weights")
+    source = Source(model, options)
+    if token_ids is not None:
+        ids = parse_token_ids(token_ids)
+    else:
+        ids = _sample_ids(source) if prompt is None else source.encode(prompt)
+    source.checkpoint.check_sequence(ids)
+
+    from onekernel import _verify
+
+    engine = source.start()
+    log.info("running transformers on %d tokens", len(ids))
+    comparisons = _verify.compare(engine, source.folder, ids)
+    logits = comparisons[-1]
+    first = None if logits.ok else next(comparison for comparison in comparisons if not comparison.ok)
+    if as_json:
+        print_json(
+            {
+                "ok": logits.ok,
+                "error": logits.error,
+                "allowed_error": logits.allowed_error,
+                "first_mismatch": first.name if first else None,
+                "tokens": len(ids),
+                **device_fields(engine),
+            }
+        )
+    else:
+        print(
+            f"{'ok' if logits.ok else 'mismatch'}: the logits' error is {logits.error:.3g}, and "
+            f"{logits.allowed_error:.3g} is allowed, on {describe_device(engine)}",
+            flush=True,
+        )
+    if first:
+        log.error(
+            "%s is the first to differ: its error is %.3g, and %.3g is allowed",
+            first.name,
+            first.error,
+            first.allowed_error,
+        )
+    return 0 if logits.ok else 1
+
+
+def _sample_ids(source: Source) -> list[int]:
+    vocabulary = source.checkpoint.vocab_size
+    ids = source.encode(_SAMPLE) if source.tokenizer else []
+    if not ids or max(ids) >= vocabulary:
+        ids = random.Random(0).choices(range(vocabulary), k=_SAMPLE_TOKENS)
+    return ids[: min(_SAMPLE_TOKENS, source.checkpoint.max_model_len)]
+
+
+def _start_for_timing(model: str, options: Options, prompt_tokens: int, new_tokens: int) -> _core.Engine:
+    source = Source(model, options)
+    source.checkpoint.timing_prompt(
+        _values.integer("prompt_tokens", prompt_tokens), _values.integer("new_tokens", new_tokens)
+    )
+    return source.start()
+
+
+def bench(
+    model: Model,
+    options: Options,
+    batch: Annotated[int, typer.Option(help="Only 1 is supported.")] = 1,
+    prompt_tokens: PromptTokens = 32,
+    new_tokens: NewTokens = 128,
+    as_json: AsJson = False,
+) -> None:
+    """Time decoding beside a plain read of the same bytes."""
+    only("batch", batch, 1)
+    engine = _start_for_timing(model, options, prompt_tokens, new_tokens)
+    result = engine.bench(prompt_tokens, new_tokens)
+    if as_json:
+        keys = ["us_per_step", "plain_read_us", "bytes_per_step", "prefill_ms", "launches"]
+        shape = {"batch": batch, "prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+        print_json({key: getattr(result, key) for key in keys} | shape | device_fields(engine))
+        return
+
+    def speed(microseconds: float) -> str:
+        return f"{microseconds:.1f} us, {result.bytes_per_step / microseconds / 1e3:.1f} GB/s"
+
+    print_table(
+        {
+            "device": describe_device(engine),
+            "bytes a step": size(result.bytes_per_step),
+            "step": f"{speed(result.us_per_step)}, {1e6 / result.us_per_step:.1f} tokens/s",
+            "plain read": speed(result.plain_read_us),
+            "share of its speed": f"{result.plain_read_us / result.us_per_step:.1%}",
+            "prompt": f"{result.prefill_ms:.2f} ms for {prompt_tokens} tokens",
+            "launches": f"{result.launches} for {new_tokens} tokens",
+        }
+    )
+
+
+def trace(
+    model: Model,
+    options: Options,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
+    prompt_tokens: PromptTokens = 32,
+    new_tokens: NewTokens = 8,
+    as_json: AsJson = False,
+) -> None:
+    """Write each worker's timeline of the last decode step, for Perfetto."""
+    check_writable(output)
+    engine = _start_for_timing(model, options, prompt_tokens, new_tokens)
+    output.write_text(engine.trace(prompt_tokens, new_tokens).json, encoding="utf-8")
+    if as_json:
+        print_json({"output": str(output), **device_fields(engine)})
+    log.info("wrote %s: open it at https://ui.perfetto.dev", one_line(output))
+
+
+def explain(
+    model: Model,
+    options: Options,
+    target: Annotated[str | None, typer.Option(help="A GPU architecture or cpu; by default sm_90.")] = None,
+    source: Annotated[Path | None, typer.Option(help="Write the generated CUDA source to this file.")] = None,
+    show: Annotated[str | None, typer.Option(help="Print the graph, the stages or the plan instead.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Plan, verify and compile, with only config.json and no GPU."""
+    if target is None:
+        target = "cpu" if options.device == "cpu" else "sm_90"
+    on_gpu = target != "cpu"
+    if options.device == ("cpu" if on_gpu else "cuda"):
+        raise InputError(f"--target {one_line(target)} and --device {options.device} disagree")
+    if show is not None:
+        _values.choice("--show", show, ["graph", "stages", "plan"])
+    if source is not None:
+        if not on_gpu:
+            raise InputError("--source needs a GPU target: no source is generated for the CPU")
+        check_writable(source)
+
+    core_options = dataclasses.replace(options, random_weights=True).to_core()
+    folder = find_model(model, core_options)
+    with reporting(core_options):
+        found = _core.explain(folder, one_line(target), core_options)
+    if source is not None:
+        source.write_text(found.source, encoding="utf-8")
+
+    result: dict[str, object] = {
+        "architecture": found.architecture,
+        "target": target,
+        "dtype": found.dtype.name,
+    }
+    for key in [
+        "max_model_len",
+        "workers",
+        "stages",
+        "tasks",
+        "dependencies",
+        "events",
+        "memory_bytes",
+        "bytes_per_step",
+    ]:
+        result[key] = getattr(found, key)
+    for key in ["registers", "spill_bytes", "from_cache"]:
+        result[key] = getattr(found, key) if on_gpu else None
+    result["compile_seconds"] = round(found.compile_seconds, 4)
+    text = None if show is None else getattr(found, f"print_{show}")()
+    if as_json:
+        print_json(result | ({show: text} if show else {}))
+    elif text is not None:
+        print(text.rstrip("\n"), flush=True)
+    else:
+        print_table({key.replace("_", " "): value for key, value in result.items() if value is not None})

@@ -1,0 +1,52 @@
+// Compiles a model for a target that need not be here, and reports what came of it.
+#include "base/check.h"
+#include "engine/host.h"
+#include "engine/placement.h"
+
+namespace onekernel {
+namespace {
+
+Explanation explain_source(const ModelSource& source, const std::string& name, const EngineOptions& options) {
+  const Target target = name == "cpu" ? cpu_target(cpu_threads(options)) : cuda::named_target(name);
+  require(!target.is_gpu() || options.dtype != DType::float32,
+          "float32 was asked for, and {} computes in bfloat16 or float16 only: use the target cpu", name);
+  Model model = source(target.is_gpu() ? DType::float16 : DType::float32);
+
+  const Stopwatch clock;
+  const auto placed = std::make_shared<const Placement>(place_on(target, std::move(model), options));
+  const Plan& plan = *placed->plan;
+  cuda::Kernel kernel = target.is_gpu() ? kernel_for(plan, options) : cuda::Kernel{};
+  return {.architecture = placed->model.architecture,
+          .dtype = placed->model.dtype,
+          .max_model_len = placed->limits.max_model_len,
+          .workers = target.workers,
+          .stages = std::ssize(plan.program.stages),
+          .tasks = std::ssize(plan.tasks),
+          .dependencies = plan.dependencies,
+          .events = std::ssize(plan.events),
+          .memory_bytes = plan.layout.bytes,
+          .bytes_per_step = bytes_per_step(plan.program, 0),
+          .compile_seconds = clock.seconds(),
+          .registers = kernel.registers,
+          .spill_bytes = kernel.spill_bytes,
+          .from_cache = kernel.from_cache,
+          .source = std::move(kernel.source),
+          .print_graph = [placed] { return to_string(placed->model.graph); },
+          .print_stages = [placed] { return to_string(placed->plan->program); },
+          .print_plan = [placed] { return to_string(*placed->plan); }};
+}
+
+}  // namespace
+
+Explanation explain(const std::filesystem::path& folder, const std::string& target,
+                    const EngineOptions& options) {
+  EngineOptions config_only = options;
+  config_only.random_weights = true;
+  return explain_source(source_of(folder, config_only), target, config_only);
+}
+
+Explanation explain(const Model& model, const std::string& target, const EngineOptions& options) {
+  return explain_source(source_of(model, options), target, options);
+}
+
+}  // namespace onekernel

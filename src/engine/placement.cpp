@@ -1,0 +1,87 @@
+#include "engine/placement.h"
+
+#include "base/check.h"
+#include "base/util.h"
+#include "compiler/compile.h"
+#include "cpu/cpu_backend.h"
+#include "engine/host.h"
+
+namespace onekernel {
+namespace {
+
+Placement place_on_gpu(const ModelSource& source, const Model& native, const EngineOptions& options,
+                       const Tuning& tuning, const std::function<cuda::Gpu()>& find_gpu) {
+  require(options.dtype != DType::float32,
+          "float32 was asked for, and the GPU computes in bfloat16 or float16 only");
+  const cuda::Gpu gpu = find_gpu();
+  Placement placement =
+      place_on(gpu.target, native.dtype == DType::float32 ? source(DType::float16) : native, options, tuning);
+  placement.device_name = gpu.name;
+  if (options.device == Device::automatic)
+    placement.notices.push_back(fmt::format("running on the GPU ({})", gpu.name));
+  if (placement.model.dtype != native.dtype)
+    placement.notices.push_back(
+        fmt::format("the checkpoint is {}, and the GPU computes it in {}; the CPU can keep its precision",
+                    name_of(native.dtype), name_of(placement.model.dtype)));
+  return placement;
+}
+
+}  // namespace
+
+ModelSource source_of(const std::filesystem::path& folder, const EngineOptions& options) {
+  require(options.dtype != DType::int32, "dtype is int32, but must be bfloat16, float16 or float32");
+  return [&](DType float32_becomes) {
+    return load_model(folder, {.dtype = options.dtype,
+                               .float32_becomes = float32_becomes,
+                               .random_weights = options.random_weights});
+  };
+}
+
+ModelSource source_of(const Model& model, const EngineOptions& options) {
+  require(options.dtype.value_or(model.dtype) == model.dtype,
+          "the model's graph is already {}: choose the dtype when loading it", name_of(model.dtype));
+  require(!options.random_weights, "the model already has its weights: ask for random ones when loading it");
+  return [&](DType /*float32_becomes*/) { return model; };
+}
+
+Placement place_on(const Target& target, Model model, const EngineOptions& options, const Tuning& tuning) {
+  Limits limits = limits_of(model, options);
+  auto plan = std::make_shared<const Plan>(
+      compile(model.graph, target, ceil_div(limits.max_model_len, kPagePositions), tuning));
+  check_lookups(limits, model.graph, plan->program);
+  return {.model = std::move(model), .limits = std::move(limits), .plan = std::move(plan)};
+}
+
+Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning,
+                const std::function<cuda::Gpu()>& find_gpu) {
+  // What is wrong on any device is refused before the driver is touched.
+  const int threads = cpu_threads(options);
+  Model model = source(DType::float32);
+  limits_of(model, options);
+
+  std::string why_not_gpu;
+  if (options.device != Device::cpu) {
+    try {
+      return place_on_gpu(source, model, options, tuning, find_gpu);
+    } catch (const InputError& refusal) {
+      if (options.device == Device::cuda) throw;
+      why_not_gpu = refusal.what();
+    }
+  }
+  Placement placement = place_on(cpu_target(threads), std::move(model), options, tuning);
+  placement.device_name = cpu::describe_processor();
+  if (options.device == Device::automatic)
+    placement.notices.push_back(fmt::format("running on the CPU ({}, {} thread{}): {}", placement.device_name,
+                                            threads, threads == 1 ? "" : "s", why_not_gpu));
+  return placement;
+}
+
+cuda::Kernel kernel_for(const Plan& plan, const EngineOptions& options) {
+  const std::filesystem::path cache = cache_dir(options);
+  if (options.on_progress) options.on_progress(Phase::compile, 0, 1);
+  cuda::Kernel kernel = cuda::build_kernel(plan, cache, options.on_notice);
+  if (options.on_progress) options.on_progress(Phase::compile, 1, 1);
+  return kernel;
+}
+
+}  // namespace onekernel

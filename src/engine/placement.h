@@ -1,0 +1,41 @@
+// Chooses the device and the dtype, and plans the model for them. Nothing here allocates on a device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/tuning.h"
+#include "cuda/cuda_backend.h"
+#include "engine/limits.h"
+
+namespace onekernel {
+
+// Gives the model as it is computed when float32 is, or is not, to be had.
+using ModelSource = std::function<Model(DType float32_becomes)>;
+
+// These refer to their arguments.
+ModelSource source_of(const std::filesystem::path& folder, const EngineOptions& options);
+ModelSource source_of(const Model& model, const EngineOptions& options);
+
+struct Placement {
+  Model model;
+  Limits limits;
+  std::shared_ptr<const Plan> plan;
+  std::string device_name;
+  std::vector<std::string> notices;  // choices that were made for the user
+};
+
+// For a given target.
+Placement place_on(const Target& target, Model model, const EngineOptions& options,
+                   const Tuning& tuning = {});
+
+// For the device that the options ask for.
+Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning = {},
+                const std::function<cuda::Gpu()>& find_gpu = cuda::find_gpu);
+
+// Compiles a GPU's plan with the options' cache and callbacks.
+cuda::Kernel kernel_for(const Plan& plan, const EngineOptions& options);
+
+}  // namespace onekernel

@@ -1,0 +1,72 @@
+// One step as a timeline, in Chrome's trace event format.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/check.h"
+#include "base/util.h"
+#include "engine/internals.h"
+
+namespace onekernel {
+namespace {
+
+using nlohmann::json;
+
+// Of the names, categories and arguments that onekernel gives its events.
+constexpr int kTraceVersion = 1;
+
+json metadata(const char* kind, int worker, json arguments) {
+  return {{"ph", "M"}, {"name", kind}, {"pid", 1}, {"tid", worker + 1}, {"args", std::move(arguments)}};
+}
+
+// A track for each worker, with a slice for each task and another for its wait.
+json events_of(const Plan& plan, const std::vector<TaskTimes>& times, const std::string& device) {
+  const std::int64_t origin = std::ranges::min(times, {}, &TaskTimes::started).started;
+  json events = json::array({metadata("process_name", 0, {{"name", device}})});
+  for (int worker = 0; worker < count_of(plan.workers); ++worker) {
+    events.push_back(metadata("thread_name", worker, {{"name", fmt::format("worker {}", worker)}}));
+    events.push_back(metadata("thread_sort_index", worker, {{"sort_index", worker}}));
+    for (const int index : plan.workers[worker].tasks) {
+      const Task& task = plan.tasks[index];
+      const std::string& stage = plan.program.stages[task.stage].name;
+      const auto add = [&](const char* category, const std::string& name, std::int64_t begin,
+                           std::int64_t end) {
+        events.push_back(
+            {{"ph", "X"},
+             {"cat", category},
+             {"name", name},
+             {"pid", 1},
+             {"tid", worker + 1},
+             {"ts", static_cast<double>(begin - origin) / 1e3},
+             {"dur", static_cast<double>(end - begin) / 1e3},
+             {"args",
+              {{"task", index}, {"stage", stage}, {"columns", {task.columns.begin, task.columns.end}}}}});
+      };
+      const TaskTimes& time = times[index];
+      if (time.inputs_ready > time.started) add("wait", "wait", time.started, time.inputs_ready);
+      add("run", stage, time.inputs_ready, time.finished);
+    }
+  }
+  return events;
+}
+
+}  // namespace
+
+Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const std::stop_token& stop) {
+  std::vector<TaskTimes> times;
+  Completion run =
+      state_->generate(timing_prompt(state_->limits, prompt_tokens, new_tokens),
+                       {.max_tokens = new_tokens, .temperature = 0, .ignore_eos = true}, {}, stop, &times);
+  throw_if_stopped(stop);
+  const Plan& plan = *state_->plan;
+  ensure(times.size() == plan.tasks.size(), "the back end timed {} of {} tasks", times.size(),
+         plan.tasks.size());
+  const json document = {{"traceEvents", events_of(plan, times, info().device_name)},
+                         {"displayTimeUnit", "ns"},
+                         {"otherData",
+                          {{"onekernel_trace_version", kTraceVersion},
+                           {"architecture", info().architecture},
+                           {"position", prompt_tokens + new_tokens - 2}}}};
+  return {std::move(run.token_ids), document.dump(-1, ' ', false, json::error_handler_t::replace)};
+}
+
+}  // namespace onekernel
