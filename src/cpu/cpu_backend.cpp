@@ -13,9 +13,10 @@
 namespace onekernel::cpu {
 namespace {
 
-// Processors differ in how many streams a core needs to get all that memory can give, so each is tried.
+// Processors differ in how many streams a core needs to get all that memory can give, and in whether
+// prefetching helps, so each way is tried.
 constexpr int kMaxStreams = 8;
-constexpr int kReadsEach = 3;
+constexpr int kReadsEach = 6;  // every other one with prefetching
 
 std::int64_t weight_bytes(const Plan& plan) {
   std::int64_t end = 0;
@@ -93,7 +94,7 @@ class CpuBackend final : public Backend {
         const auto start = std::chrono::steady_clock::now();
         team_.run([&](int worker) {
           sum += kernels.read(memory_.data() + boundary(worker), boundary(worker + 1) - boundary(worker),
-                              streams);
+                              streams, i % 2 == 1);
         });
         best =
             std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());

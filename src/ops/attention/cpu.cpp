@@ -47,6 +47,7 @@ class KvHead {
     std::int64_t at = positions.begin;
     while (at < step_begin) {
       const std::int64_t end = std::min(step_begin, round_up(at + 1, kPagePositions));
+      if (end < step_begin) prefetch_page(cached(part, end));
       use(cached(part, at), at - positions.begin, end - at);
       at = end;
     }
@@ -54,6 +55,11 @@ class KvHead {
   }
 
  private:
+  // Pages lie anywhere, so the processor cannot guess the next one.
+  void prefetch_page(const std::byte* rows) const {
+    for (std::int64_t at = 0; at < kPagePositions * row_bytes_; at += cpu::kLineBytes)
+      __builtin_prefetch(rows + at);
+  }
   [[nodiscard]] std::byte* fresh(std::int64_t part, std::int64_t token) const {
     return fresh_ + (part * tokens_.width + token) * row_bytes_;
   }

@@ -11,7 +11,8 @@ namespace {
 struct Avx2 {
   using Floats [[gnu::vector_size(32)]] = float;
   using Words [[gnu::vector_size(32)]] = std::uint32_t;
-  static constexpr int kSums = 8;
+  static constexpr int kSums = 12;
+  static constexpr int kTokens = 3;
 
   template <DType Stored>
   ONEKERNEL_TARGET static Floats widen(const std::byte* from) {

@@ -28,10 +28,11 @@ struct Kernels {
                    float* sums);
   // Does as little with memory as will make it be read: returns the sum of its 32-bit words. It follows
   // `streams` equal parts of it at once, each a whole number of kReadUnit bytes.
-  std::uint32_t (*read)(const std::byte* memory, std::int64_t bytes, int streams);
+  std::uint32_t (*read)(const std::byte* memory, std::int64_t bytes, int streams, bool prefetch);
 };
 
-constexpr int kReadUnit = 256;
+constexpr int kLineBytes = 64;
+constexpr int kReadUnit = 2 * kLineBytes;
 
 // For matrices and rows of a floating-point `dtype`. The processor must have the instructions.
 Kernels kernels_for(Instructions instructions, DType dtype);

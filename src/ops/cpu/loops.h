@@ -3,11 +3,13 @@
 //
 //   Floats, Words                  vectors of float and of std::uint32_t
 //   kSums                          how many vectors of sums fit in registers beside their operands
+//   kTokens                        how many tokens share a weight while it is in a register
 //   widen<DType>(bytes)            a vector of that dtype's elements, as floats
 //   multiply_add(a, b, c)          rounded in one way everywhere: a compiler's own fusing can vary by loop
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "ops/cpu/kernels.h"
@@ -23,9 +25,11 @@ namespace onekernel::cpu {
 // Each file's copy has other attributes, so they must stay apart.
 namespace {  // NOLINT(*-build-namespaces,cert-dcl59-cpp,misc-anonymous-namespace-in-header)
 
-constexpr int kLineBytes = 64;
 // The processor's own prefetcher stops at each 4 KiB. Much further, and lines leave the cache before use.
 constexpr int kPrefetchBytes = 2048;
+// A core gets a third more from memory when its prefetcher follows several runs of addresses at once. With
+// more than this they get in each other's way.
+constexpr int kStreams = 4;
 
 template <class Simd, DType Stored>
 struct Loops {
@@ -84,21 +88,50 @@ struct Loops {
       for (int t = 0; t < Tokens; ++t) out[t * out_pitch + r] = total(sums[r][t]);
   }
 
-  // Takes the tokens in groups of Tokens, and what is left in smaller ones. The tile comes from memory once.
+  // Takes the tokens in groups of Tokens, and what is left in a smaller one. The tile comes from memory once.
   template <int Tokens>
   ONEKERNEL_TARGET static void multiply_tile(const std::byte* tile, std::int64_t depth, const float* inputs,
                                              int tokens, float* out, std::int64_t out_pitch) {
-    constexpr int kRows = std::min(kTileRows, Simd::kSums / Tokens);
+    constexpr int kRows = std::min<int>(kTileRows, std::bit_floor<unsigned>(Simd::kSums / Tokens));
     for (; tokens >= Tokens; tokens -= Tokens, inputs += Tokens * depth, out += Tokens * out_pitch)
       for (int r = 0; r < kTileRows; r += kRows)
         products<kRows, Tokens, true>(tile + r * kBlockRowBytes, depth, inputs, out + r, out_pitch);
-    if constexpr (Tokens > 1) multiply_tile<Tokens / 2>(tile, depth, inputs, tokens, out, out_pitch);
+    if constexpr (Tokens > 1) multiply_tile<Tokens - 1>(tile, depth, inputs, tokens, out, out_pitch);
+  }
+
+  // One token times kStreams tiles that are `apart` rows from each other. Only memory limits this, so it
+  // takes a cache line from each tile in turn, and the sums wait in the cache. Their order is that of
+  // `products`.
+  ONEKERNEL_TARGET static void multiply_streams(const std::byte* tile, std::int64_t apart, std::int64_t depth,
+                                                const float* input, float* out) {
+    Floats sums[kTileRows][kStreams] = {};
+    for (std::int64_t block = 0; block < depth; block += kBlockColumns) {
+#pragma GCC unroll 1
+      for (int r = 0; r < kTileRows; ++r, tile += kBlockRowBytes) {
+#pragma GCC unroll 16
+        for (int s = 0; s < kStreams; ++s) {
+          Floats sum = sums[r][s];
+#pragma GCC unroll 16
+          for (std::int64_t column = 0; column < kBlockColumns; column += kLanes)
+            sum =
+                Simd::multiply_add(Simd::template widen<Stored>(tile + (s * apart * depth + column) * kSize),
+                                   load(input + block + column), sum);
+          sums[r][s] = sum;
+        }
+      }
+    }
+    for (int s = 0; s < kStreams; ++s)
+      for (int r = 0; r < kTileRows; ++r) out[s * apart + r] = total(sums[r][s]);
   }
 
   ONEKERNEL_TARGET static void multiply(const std::byte* matrix, std::int64_t tiles, std::int64_t depth,
                                         const float* inputs, int tokens, float* out) {
-    for (std::int64_t row = 0; row < tiles * kTileRows; row += kTileRows)
-      multiply_tile<4>(matrix + row * depth * kSize, depth, inputs, tokens, out + row, tiles * kTileRows);
+    const std::int64_t apart = tokens == 1 ? tiles / kStreams * kTileRows : 0;
+    for (std::int64_t row = 0; row < apart; row += kTileRows)
+      multiply_streams(matrix + row * depth * kSize, apart, depth, inputs, out + row);
+    for (std::int64_t row = apart * kStreams; row < tiles * kTileRows; row += kTileRows)
+      multiply_tile<Simd::kTokens>(matrix + row * depth * kSize, depth, inputs, tokens, out + row,
+                                   tiles * kTileRows);
   }
 
   ONEKERNEL_TARGET static void dot_rows(const std::byte* rows, std::int64_t count, std::int64_t depth,
@@ -135,13 +168,15 @@ struct Loops {
 };
 
 template <class Simd>
-ONEKERNEL_TARGET std::uint32_t read_words(const std::byte* memory, std::int64_t bytes, int streams) {
+ONEKERNEL_TARGET std::uint32_t read_words(const std::byte* memory, std::int64_t bytes, int streams,
+                                          bool prefetch) {
   typename Simd::Words sums{};
   const std::int64_t part = bytes / streams;
   for (std::int64_t done = 0; done < part; done += kReadUnit) {
     for (int stream = 0; stream < streams; ++stream) {
       const std::byte* unit = memory + stream * part + done;
-      for (int at = 0; at < kReadUnit; at += kLineBytes) __builtin_prefetch(unit + kPrefetchBytes + at);
+      if (prefetch)
+        for (int at = 0; at < kReadUnit; at += kLineBytes) __builtin_prefetch(unit + kPrefetchBytes + at);
       for (std::size_t at = 0; at < kReadUnit; at += sizeof(sums)) {
         typename Simd::Words words;
         std::memcpy(&words, unit + at, sizeof(words));

@@ -12,6 +12,7 @@ struct Portable {
   using Words [[gnu::vector_size(16)]] = std::uint32_t;
   using Halves [[gnu::vector_size(8)]] = std::uint16_t;
   static constexpr int kSums = 8;
+  static constexpr int kTokens = 4;
 
   template <class Vector>
   static Vector load(const std::byte* from) {

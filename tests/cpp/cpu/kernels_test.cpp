@@ -55,7 +55,7 @@ void expect_sum(float got, std::int64_t count, Product product) {
 }
 
 TEST_P(KernelsTest, MultiplyMatchesPlainLoopsWithTheSameBitsAtEveryWidth) {
-  constexpr std::int64_t kTiles = 3;
+  constexpr std::int64_t kTiles = 11;
   constexpr std::int64_t kRows = kTiles * kTileRows;
   for (const std::int64_t depth : {32, 96, 576}) {
     const Floats matrix = draw(kRows * depth);
@@ -130,8 +130,9 @@ TEST_P(KernelsTest, ThePlainReadTouchesEveryWordOnce) {
   std::vector<std::uint32_t> words(24 * kReadUnit / 4);
   for (std::uint32_t& word : words) word = random();
   for (const int streams : {1, 2, 4, 8})
-    EXPECT_EQ(kernels.read(std::as_bytes(std::span(words)).data(), std::ssize(words) * 4, streams),
-              std::accumulate(words.begin(), words.end(), 0U));
+    EXPECT_EQ(
+        kernels.read(std::as_bytes(std::span(words)).data(), std::ssize(words) * 4, streams, streams < 4),
+        std::accumulate(words.begin(), words.end(), 0U));
 }
 
 std::string name(const testing::TestParamInfo<KernelsTest::ParamType>& test) {
