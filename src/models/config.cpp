@@ -23,7 +23,7 @@ constexpr std::int64_t kMaxLayers = 1024;
 constexpr std::int64_t kMaxHeads = 1024;
 constexpr std::int64_t kMaxHeadSize = 1024;
 constexpr std::int64_t kMaxInteger = std::numeric_limits<std::int32_t>::max();
-constexpr std::size_t kMaxEosTokens = 1024;
+constexpr std::size_t kMaxListLength = 1024;
 
 constexpr auto kActivations =
     std::to_array<std::pair<std::string_view, Activation>>({{"silu", Activation::silu},
@@ -81,7 +81,7 @@ class Settings {
 const Family& find_family(const Json& config) {
   std::vector<std::string> classes;
   if (config["architectures"].is_set())
-    for (const Json& item : config["architectures"].items()) classes.push_back(item.string());
+    for (const Json& item : config["architectures"].items(kMaxListLength)) classes.push_back(item.string());
   const std::string model_type = config["model_type"].string();
 
   std::vector<std::string_view> supported;
@@ -157,7 +157,7 @@ void read_windows(Decoder& decoder, const Json& config, const Settings& settings
 
   std::vector<bool> slides;
   if (const Json types = config["layer_types"]; types.is_set()) {
-    for (const Json& type : types.items()) {
+    for (const Json& type : types.items(kMaxLayers)) {
       slides.push_back(type.string() == "sliding_attention");
       if (!slides.back() && type.string() != "full_attention")
         type.refuse("is not supported (supported: full_attention, sliding_attention)");
@@ -190,10 +190,8 @@ void read_special_tokens(Config& config, const Json& bos, const Json& eos) {
   };
   if (bos.is_set()) config.tokens.bos = in_vocabulary(bos);
   if (!eos.is_set()) return;
-  const std::vector<Json> items = eos.is_list() ? eos.items() : std::vector{eos};
-  if (items.size() > kMaxEosTokens) eos.refuse(fmt::format("has more than {} ids", kMaxEosTokens));
   config.tokens.eos.clear();
-  for (const Json& item : items)
+  for (const Json& item : eos.is_list() ? eos.items(kMaxListLength) : std::vector{eos})
     if (const auto id = in_vocabulary(item)) intern(config.tokens.eos, *id);
 }
 

@@ -86,8 +86,9 @@ std::vector<std::pair<std::string, Json>> Json::members() const {
   return result;
 }
 
-std::vector<Json> Json::items() const {
+std::vector<Json> Json::items(std::size_t max_count) const {
   if (!is_list()) refuse_as_not("a list");
+  if (value_->size() > max_count) refuse(fmt::format("has more than {} items", max_count));
   std::vector<Json> result;
   for (const nlohmann::json& item : *value_)
     result.push_back(child(&item, fmt::format("{}[{}]", path_, result.size())));

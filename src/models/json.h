@@ -22,7 +22,7 @@ class Json {
   // A member of an object. It may be missing, as is every member of a value that is not set.
   Json operator[](std::string_view key) const;
   [[nodiscard]] std::vector<std::pair<std::string, Json>> members() const;
-  [[nodiscard]] std::vector<Json> items() const;
+  [[nodiscard]] std::vector<Json> items(std::size_t max_count) const;
 
   [[nodiscard]] bool is_missing() const { return value_ == nullptr; }
   // Neither missing nor null.

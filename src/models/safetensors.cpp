@@ -66,9 +66,7 @@ StoredTensor read_entry(const Json& entry, std::shared_ptr<const File> file, std
   StoredTensor tensor{
       .file = std::move(file), .bytes = format->bytes, .format = name, .dtype = format->dtype};
 
-  const std::vector<Json> shape = entry["shape"].items();
-  if (shape.size() > kMaxRank) entry["shape"].refuse("has too many axes");
-  for (const Json& item : shape) {
+  for (const Json& item : entry["shape"].items(kMaxRank)) {
     const std::int64_t dim = item.integer(0, kMaxBytes);
     if (dim > 0 && tensor.bytes > kMaxBytes / dim) entry["shape"].refuse("is too large");
     tensor.bytes *= dim;
@@ -76,7 +74,7 @@ StoredTensor read_entry(const Json& entry, std::shared_ptr<const File> file, std
   }
 
   const Json range = entry["data_offsets"];
-  const std::vector<Json> ends = range.items();
+  const std::vector<Json> ends = range.items(2);
   if (ends.size() != 2) range.refuse("is not a start and an end");
   const std::int64_t begin = ends[0].integer(0, kMaxBytes);
   if (ends[1].integer(0, kMaxBytes) - begin != tensor.bytes)

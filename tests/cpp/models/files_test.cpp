@@ -117,6 +117,7 @@ TEST(Safetensors, ADamagedFileIsRefusedWithTheCause) {
       {file_of(entry("a", "3", "0, 8"), 8), "does not span the 12 bytes"},
       {file_of(entry("a", "2", "8, 0"), 8), "does not span"},
       {file_of(entry("a", "2", "0"), 8), "not a start and an end"},
+      {file_of(entry("a", "2", "0, 8, 8"), 8), "more than 2 items"},
       {file_of(entry("a", "2", "-8, 0"), 8), "data_offsets[0] -8"},
       {file_of(entry("a", "-2, -1", "0, 8"), 8), "shape[0] -2"},
       {file_of(entry("a", "4294967296, 4294967296", "0, 0"), 0), "too large"},
