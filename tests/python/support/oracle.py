@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import onekernel
 import pytest
 import torch
 import transformers
@@ -73,12 +74,16 @@ def reference(folder, ids, dtype):
     return Reference(want, 2 * own_error)
 
 
-def assert_accurate(folder, device, dtype, ids=None):
-    """Holds both the prompt's path and the one-token path to the rule."""
-    import onekernel
+def assert_accurate(folder, device, dtype, ids=None, unlike=None):
+    """Holds both the prompt's path and the one-token path to the rule.
 
+    `unlike` is the folder of the model that a likely mistake would compute. It must be well outside the
+    rule, or the test would show nothing.
+    """
     ids = ids or random_ids(40)
     expected = reference(folder, ids, dtype)
+    if unlike:
+        assert relative_error(oracle_logits(unlike, ids), expected.logits) > 3 * expected.allowed_error
     llm = onekernel.LLM(folder, device=device, dtype=dtype)
     expected.check(llm.logits(ids))
     expected.check(llm.logits(ids, step_width=1))
