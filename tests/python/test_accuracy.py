@@ -2,9 +2,9 @@
 
 import shutil
 
-import onekernel
 import pytest
 
+import onekernel
 from support.oracle import EVERY_MODE, FINEST_MODES, assert_accurate, random_ids, reference
 from support.tiny import FAMILIES, edit_json, edit_tensors, make_checkpoint
 

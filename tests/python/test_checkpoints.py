@@ -4,11 +4,11 @@ import json
 import shutil
 
 import numpy as np
-import onekernel
 import pytest
 import torch
 import transformers
 
+import onekernel
 from support.oracle import FINEST_MODES, assert_accurate, load_oracle, random_ids
 from support.tiny import FAMILIES, edit_json, edit_tensors, make_checkpoint
 

@@ -2,10 +2,10 @@
 
 import shutil
 
-import onekernel
 import pytest
 import torch
 
+import onekernel
 from support.tiny import edit_json, edit_tensors, make_checkpoint
 
 UP = "model.layers.1.mlp.up_proj.weight"

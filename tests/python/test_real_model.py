@@ -2,11 +2,11 @@
 
 import json
 
-import onekernel
 import pytest
 import torch
 import transformers
 
+import onekernel
 from support.oracle import EVERY_MODE, assert_accurate, load_oracle, random_ids
 
 TEXT = (

@@ -3,11 +3,11 @@
 import dataclasses
 
 import numpy as np
-import onekernel
 import pytest
 import torch
 import transformers
 
+import onekernel
 from support.tiny import torch_dtype
 
 FLOAT32_ERROR = 2e-4
