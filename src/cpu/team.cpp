@@ -1,6 +1,7 @@
 #include "cpu/team.h"
 
 #include <chrono>
+#include <memory>
 #include <system_error>
 
 #include "base/check.h"
@@ -50,7 +51,14 @@ Team::Team(int size) : size_(size), spins_(size <= usable_cores()) {
   }
 }
 
-Team::~Team() { dismiss(); }
+Team::~Team() {
+  if (!left_behind()) {
+    dismiss();
+    return;
+  }
+  // The handles stand for another process's threads, so they can be neither joined nor detached.
+  for (std::thread& thread : threads_) std::construct_at(&thread);
+}
 
 void Team::dismiss() {
   job_ = nullptr;
@@ -58,7 +66,8 @@ void Team::dismiss() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Team::run(const std::function<void(int)>& job) noexcept {
+void Team::run(const std::function<void(int)>& job) {
+  require(!left_behind(), "this process was forked after the model was loaded: load it again here");
   job_ = &job;
   started_.arrive(++round_);
   job(0);

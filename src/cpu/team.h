@@ -1,6 +1,8 @@
 // The threads that act as workers, and how they wait for each other.
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -30,8 +32,8 @@ class Team {
   Team& operator=(const Team&) = delete;
 
   // Calls job(worker) for every worker at once, with the calling thread as worker 0, and returns when all
-  // have. The job must not throw.
-  void run(const std::function<void(int)>& job) noexcept;
+  // have. The job must not throw. Throws InputError in a forked process, which has none of the threads.
+  void run(const std::function<void(int)>& job);
 
   [[nodiscard]] int size() const { return size_; }
   // Whether every worker can have a core. If not, a spinning one would hold up the one that it waits for.
@@ -40,11 +42,13 @@ class Team {
  private:
   void serve(int worker);
   void dismiss();
+  [[nodiscard]] bool left_behind() const { return size_ > 1 && getpid() != process_; }
 
   Counter started_;
   Counter finished_;
   int size_;
   bool spins_;
+  pid_t process_ = getpid();
   std::uint32_t round_ = 0;
   const std::function<void(int)>* job_ = nullptr;  // none tells the threads to leave
   std::vector<std::thread> threads_;

@@ -1,4 +1,6 @@
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <stdexcept>
@@ -116,6 +118,22 @@ TEST_F(LaunchTest, TwoBackEndsRunOnePlanAtOnce) {
   EXPECT_EQ(run(), want);
   thread.join();
   EXPECT_EQ(other, want);
+}
+
+TEST_F(LaunchTest, AForkedProcessGetsAnErrorInsteadOfAHang) {
+  const pid_t child = fork();
+  if (child == 0) {
+    try {
+      run();
+    } catch (const InputError&) {
+      toy.backend.reset();
+      _exit(0);
+    }
+    _exit(1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(CpuBackend, RefusesAWaitThatCanNeverEndAndNamesTheTask) {
