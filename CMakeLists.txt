@@ -31,7 +31,7 @@ target_include_directories(onekernel
   PRIVATE src)
 target_link_libraries(onekernel PRIVATE ${ONEKERNEL_DEPENDENCIES} Threads::Threads ${CMAKE_DL_LIBS})
 
-include(cmake/embed_headers.cmake OPTIONAL)
+include(cmake/embed_headers.cmake)
 
 if(ONEKERNEL_PYTHON)
   include(cmake/python.cmake)

@@ -1,0 +1,99 @@
+// The CUDA driver, loaded on first use, and owners for its handles. A failed call throws a DeviceError.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace onekernel::cuda {
+
+// The first visible GPU's primary context, which PyTorch shares. Throws an InputError if there is no GPU.
+class Context {
+ public:
+  Context();
+
+  // Makes the context current on this thread while it lives. Everything below must be made and used under
+  // one, but can be destroyed anywhere.
+  [[nodiscard]] std::shared_ptr<void> enter() const;
+  [[nodiscard]] std::int64_t free_bytes() const;
+
+ private:
+  std::shared_ptr<void> handle_;
+};
+
+// What can be asked without a context.
+struct Properties {
+  std::string name;
+  int major = 0;
+  int minor = 0;
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // the most that a block can have
+  bool cooperative = false;
+  int driver_version = 0;  // 13000 for CUDA 13.0
+};
+Properties device_properties();
+
+class DeviceMemory {
+ public:
+  DeviceMemory(const Context& context, std::int64_t bytes);
+
+  template <class T = char>
+  [[nodiscard]] T* data() const {
+    return static_cast<T*>(memory_.get());
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+};
+
+// Host memory that a running kernel can reach, at the same address.
+class MappedMemory {
+ public:
+  MappedMemory(const Context& context, std::int64_t bytes);
+
+  template <class T>
+  [[nodiscard]] T* data() const {
+    return static_cast<T*>(memory_.get());
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+};
+
+class Function {
+ public:
+  Function(const Context& context, const std::string& cubin, const char* name, int shared_bytes = 0);
+
+ private:
+  friend class Stream;
+
+  std::shared_ptr<void> module_;
+  void* function_ = nullptr;
+  int shared_bytes_;
+};
+
+// Work on it runs in order, beside other streams'.
+class Stream {
+ public:
+  explicit Stream(const Context& context);
+
+  // `from` may be reused once this returns.
+  void upload(void* to, std::span<const std::byte> from) const;
+  void download(std::span<std::byte> to, const void* from) const;
+  void fill(void* to, std::uint8_t byte, std::int64_t bytes) const;
+  void launch(const Function& function, std::int64_t blocks, int threads, void** arguments) const;
+  // All blocks are resident at once, or it fails.
+  void launch_cooperative(const Function& function, int blocks, int threads, void** arguments) const;
+
+  [[nodiscard]] bool idle() const;
+  void synchronize() const;
+  // On the GPU's clock.
+  [[nodiscard]] double seconds_of(const std::function<void()>& enqueue) const;
+
+ private:
+  std::shared_ptr<void> stream_;
+};
+
+}  // namespace onekernel::cuda

@@ -1,0 +1,70 @@
+// Which GPUs can run a plan, and the kernel for one.
+#include "base/check.h"
+#include "cuda/cubin_cache.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/driver.h"
+#include "cuda/source.h"
+#include "device/arguments.h"
+
+namespace onekernel::cuda {
+namespace {
+
+// The device code needs its bulk copies and its way of moving registers between warps.
+constexpr std::string_view kArchitecture = "sm_90";
+// NVRTC 13's cubins do not load on older ones.
+constexpr int kOldestDriver = 13000;
+// For the task lists and the kernel's code.
+constexpr std::int64_t kSpareBytes = std::int64_t{64} << 20;
+
+double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) * 1e-9; }
+
+}  // namespace
+
+Gpu find_gpu() {
+  const Properties gpu = device_properties();
+  const std::string architecture = fmt::format("sm_{}{}", gpu.major, gpu.minor);
+  require(architecture == kArchitecture, "{} is {}, which is not supported (supported: {}, such as the H100)",
+          gpu.name, architecture, kArchitecture);
+  require(gpu.driver_version >= kOldestDriver,
+          "the NVIDIA driver is for CUDA {}.{}, and onekernel needs 13 or later", gpu.driver_version / 1000,
+          gpu.driver_version % 1000 / 10);
+  require(gpu.cooperative, "{} does not allow cooperative launches here", gpu.name);
+  return {gpu.name, {architecture, gpu.multiprocessors, gpu.shared_bytes}};
+}
+
+Target named_target(const std::string& architecture) {
+  require(architecture == kArchitecture, "target {:?} is not supported (supported: {}, cpu)", architecture,
+          kArchitecture);
+  return {.architecture = architecture, .workers = 132, .shared_bytes = 227 << 10};  // the H100 SXM
+}
+
+Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, const Notice& notice) {
+  require(plan.target.architecture == kArchitecture, "there is no device code for {} (supported: {})",
+          plan.target.architecture, kArchitecture);
+  Compilation compilation = compilation_for(generate_source(plan), plan.target.architecture);
+  auto [binary, from_cache] = compile_cached(compilation, cache_dir, notice);
+  // With fewer, the warps that ask for more would wait for ever.
+  ensure(binary.registers == device::kLaunchRegisters, "the kernel has {} registers a thread instead of {}",
+         binary.registers, device::kLaunchRegisters);
+  return {std::move(compilation.source), std::move(binary.cubin), binary.registers, binary.spill_bytes,
+          from_cache};
+}
+
+void check_memory(const Plan& plan) {
+  const std::int64_t free = Context().free_bytes();
+  const std::int64_t needed = plan.layout.bytes + kSpareBytes;
+  if (needed <= free) return;
+  std::int64_t cache = 0;
+  for (const Stage& stage : plan.program.stages)
+    if (stage.cache >= 0) cache += plan.layout.buffers[stage.cache].bytes;
+  const std::int64_t pages = cache == 0 ? 0 : (free - (needed - cache)) / (cache / plan.layout.pages);
+  require(pages >= 1,
+          "too little GPU memory: the model needs {:.2f} GB before any KV cache, and {:.2f} GB are free",
+          gigabytes(needed - cache), gigabytes(free));
+  fail<InputError>(
+      "too little GPU memory: the model needs {:.2f} GB and its KV cache {:.2f} GB, and {:.2f} GB are free; "
+      "set max_model_len (--max-model-len) to {} or less",
+      gigabytes(needed - cache), gigabytes(cache), gigabytes(free), pages * kPagePositions);
+}
+
+}  // namespace onekernel::cuda

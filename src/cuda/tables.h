@@ -1,0 +1,24 @@
+// A plan's lists, in the form that the kernel reads.
+#pragma once
+
+#include <vector>
+
+#include "device/arguments.h"
+#include "plan/plan.h"
+
+namespace onekernel::cuda {
+
+struct Tables {
+  std::vector<device::WorkerRecord> workers;
+  std::vector<unsigned> tasks;  // records, worker by worker
+  std::vector<device::LoadRecord> loads;
+  std::vector<device::Link> links;
+  int counters = device::kEventCounters;
+};
+
+// Rows in a task's record: enough for the stage with the most operands.
+int record_rows(const Program& program);
+
+Tables make_tables(const Plan& plan);
+
+}  // namespace onekernel::cuda

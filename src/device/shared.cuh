@@ -1,0 +1,45 @@
+// A worker's shared memory: the control block, then the tasks' scratch, then the ring.
+#pragma once
+
+#include "device/ptx.cuh"
+
+namespace onekernel::device {
+
+struct Control {
+  Barrier full[kMaxSlots];
+  Barrier empty[kMaxSlots];
+
+  // The first task thread writes these between steps.
+  Step step;
+  TokenLoop loop;
+  int previous_width;
+  bool more_steps;
+
+  // Between the task threads, the feeder and the watchdog.
+  volatile int steps_done;
+  volatile int current_task[kWarps];
+  volatile int cancelled;
+  volatile int given_up;  // every wait ends at once, so the step runs out on garbage
+  volatile int finished;
+};
+static_assert(sizeof(Control) <= kControlBytes);
+
+extern __shared__ __align__(128) char shared_memory[];
+
+__device__ inline Control& control() { return *reinterpret_cast<Control*>(shared_memory); }
+
+// A task that uses it ends with sync_task_threads(), so the next one finds it free.
+template <class Layout>
+__device__ inline Layout& scratch() {
+  return *reinterpret_cast<Layout*>(shared_memory + kControlBytes);
+}
+
+// A whole warp waits until all its lanes are content. Every wait of a task goes through here, which is what
+// lets the watchdog bound it.
+template <class Condition>
+__device__ inline void wait_until(Condition condition) {
+  while (!__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up)) {
+  }
+}
+
+}  // namespace onekernel::device

@@ -1,0 +1,145 @@
+// A task as its operator sees it, and the hand-offs around it.
+//
+// A generated body has
+//   Operator, Output (a dtype), kPolled, AnchorType and kMostColumns (of any of its tasks);
+//   Operands, a pointer for each, made from a Record;
+//   the formulas Prologue0, Prologue1, ... and Epilogue.
+#pragma once
+
+#include "device/formula.cuh"
+
+namespace onekernel::device {
+
+// A task's words, spread over the lanes of a warp. Only a whole warp may read them.
+template <int kRows>
+class Record {
+ public:
+  __device__ void fetch(const Arguments& arguments, int index, int lane) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row)
+      load_constant<4>(rows_ + row, arguments.tasks + (index * kRows + row) * kLanes + lane);
+  }
+
+  __device__ int operator[](int word) const {
+    return static_cast<int>(__shfl_sync(kAllLanes, rows_[word / kLanes], word % kLanes));
+  }
+
+ private:
+  unsigned rows_[kRows];
+};
+
+// Turns a record's offsets into this step's pointers.
+template <class AnyRecord>
+struct Binder {
+  const Arguments& arguments;
+  const AnyRecord& record;
+  Thread thread;
+  int steps_done;
+
+  template <class T>
+  __device__ T* bind(int word, bool polled) const {
+    const long long offset = static_cast<long long>(static_cast<unsigned>(record[word])) * kOffsetUnit;
+    return reinterpret_cast<T*>(arguments.memory + offset +
+                                (polled && steps_done % 2 == 1 ? arguments.twin_distance : 0));
+  }
+};
+
+// Records a moment of a task, if the launch is traced.
+__device__ __forceinline__ void note(const Arguments& arguments, const Thread& thread, int task,
+                                     long long TraceRecord::* moment) {
+  if (arguments.trace != nullptr && thread.index == 0) arguments.trace[task].*moment = nanoseconds();
+}
+
+template <class Body>
+struct Task {
+  using Output = typename Body::Output;
+  static constexpr int kColumns = Body::template Epilogue<1>::kColumns;
+  static constexpr int kPitch = static_cast<int>(row_pitch(kColumns));
+
+  const Arguments& arguments;
+  Thread thread;
+  int id;
+  int begin;
+  int end;
+  Output* output;
+  typename Body::AnchorType* cache;
+  typename Body::Operands operands;
+
+  template <class AnyBinder>
+  __device__ explicit Task(const AnyBinder& binder)
+      : arguments(binder.arguments),
+        thread(binder.thread),
+        id(binder.record[kTaskWord]),
+        begin(binder.record[kBeginWord]),
+        end(binder.record[kEndWord]),
+        output(binder.template bind<Output>(kOutputWord, Body::kPolled)),
+        cache(binder.template bind<typename Body::AnchorType>(kCacheWord, false)),
+        operands(binder) {}
+
+  // One column of a 32-bit output.
+  __device__ void store(int token, int column, float value) const {
+    store_relaxed(output + token * kPitch + column, Output::word(value));
+  }
+
+  // Two columns from an even one. Past an odd row's end is padding.
+  __device__ void store(int token, int column, float first, float second) const {
+    if constexpr (sizeof(Output) == 2) {
+      store_relaxed(output + token * kPitch + column, Output::word(first, second));
+    } else {
+      store(token, column, first);
+      store(token, column + 1, second);
+    }
+  }
+
+  // Marks the twin as not yet written for the next step, in the rows that the last step wrote. The steps'
+  // ends order this after that step's reads and before the next one's.
+  __device__ void clear_twin(int steps_done) const {
+    constexpr int kPerWord = 4 / sizeof(Output);
+    char* twin = reinterpret_cast<char*>(output) + (steps_done % 2 == 1 ? -1 : 1) * arguments.twin_distance;
+    // The last warps do it, since the first ones have just had the most to do.
+#pragma unroll 1
+    for (int token = kWarps - 1 - thread.warp; token < control().previous_width; token += kWarps)
+#pragma unroll 1
+      for (int column = begin + thread.lane * kPerWord; column < end; column += kLanes * kPerWord)
+        store_relaxed(reinterpret_cast<Output*>(twin) + token * kPitch + column, kUnwritten);
+  }
+
+  __device__ void note_inputs_ready() const { note(arguments, thread, id, &TraceRecord::inputs_ready); }
+};
+
+__device__ inline int step_width() { return control().step.width; }
+
+// For a whole warp, whose lanes may each have their own counter. Counters only grow, and the comparison
+// survives their wrapping round.
+__device__ __forceinline__ void wait_for_count(const Counter& counter, unsigned count) {
+  wait_until([&] { return static_cast<int>(load_acquire(&counter.value) - count) >= 0; });
+}
+
+__device__ __forceinline__ void wait_for_events(const Arguments& arguments, const Thread& thread,
+                                                const Link* links, int count, int steps_done) {
+  if (count == 0) return;
+#pragma unroll 1
+  for (int first = thread.warp * kLanes; first < count; first += kTaskThreads) {
+    const Link link = links[min(first + thread.lane, count - 1)];
+    wait_for_count(arguments.counters[link.counter], link.producers * (steps_done + 1U));
+  }
+  sync_task_threads();
+}
+
+__device__ __forceinline__ void signal_events(const Arguments& arguments, const Thread& thread,
+                                              const Link* links, int count) {
+  if (count == 0) return;
+  sync_task_threads();
+#pragma unroll 1
+  for (int i = thread.index; i < count; i += kTaskThreads)
+    release_increment(&arguments.counters[links[i].counter].value);
+}
+
+template <class Body, class AnyBinder, class Ring>
+__device__ __forceinline__ void run_task(const AnyBinder& binder, Ring& ring) {
+  const Task<Body> task(binder);
+  Body::Operator::run(task, ring);
+  if constexpr (Body::kPolled) task.clear_twin(binder.steps_done);
+}
+
+}  // namespace onekernel::device

@@ -1,0 +1,50 @@
+// One thread of each worker watches the others, so that their waits need no clock and no failure path.
+#pragma once
+
+#include "device/shared.cuh"
+
+namespace onekernel::device {
+
+// How soon it notices a cancellation or the end of the launch.
+constexpr unsigned kWatchIntervalNs = 4000;
+// A longer gap between two looks means that the whole kernel was switched out, and does not count.
+constexpr long long kLongestGapNs = 1000000;
+// After standing still for this long, a worker looks whether another has failed.
+constexpr long long kSuspiciousNs = 200000;
+
+__device__ inline int earliest_task() {
+  int task = kBetweenSteps;
+  for (int warp = 0; warp < kWarps; ++warp) task = min(task, control().current_task[warp]);
+  return task;
+}
+
+__device__ inline void give_up(const Arguments& arguments, int task) {
+  store_relaxed(&arguments.counters[kFailed].value, 1);
+  store_to_host(&arguments.mailbox->failed, 1);
+  store_to_host(arguments.stuck_tasks + blockIdx.x, task);
+  // Garbage from this worker would free the others, so let them note where they are first.
+  for (const long long since = nanoseconds(); nanoseconds() - since < kLongestGapNs;)
+    __nanosleep(kWatchIntervalNs);
+  control().given_up = 1;
+}
+
+__device__ inline void watch(const Arguments& arguments) {
+  int task = -1;
+  int steps = -1;
+  long long stalled = 0;
+  for (long long then = nanoseconds(); !control().finished; __nanosleep(kWatchIntervalNs)) {
+    if (blockIdx.x == 0 && load_from_host(&arguments.mailbox->cancel) != 0) control().cancelled = 1;
+    const long long now = nanoseconds();
+    const int task_now = earliest_task();
+    const int steps_now = control().steps_done;
+    stalled = task_now == task && steps_now == steps ? stalled + min(now - then, kLongestGapNs) : 0;
+    then = now;
+    task = task_now;
+    steps = steps_now;
+    if (stalled > arguments.wait_limit_ns ||
+        (stalled > kSuspiciousNs && load_relaxed(&arguments.counters[kFailed].value) != 0))
+      return give_up(arguments, task);
+  }
+}
+
+}  // namespace onekernel::device

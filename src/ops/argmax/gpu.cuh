@@ -1,0 +1,94 @@
+// Each warp takes one part of one token at a time, or merges the parts of one token.
+#pragma once
+
+#include "device/task.cuh"
+
+namespace onekernel::device {
+
+// The best column that a lane has seen. It must be offered them in order.
+struct Best {
+  unsigned rank = 0;  // below that of every float
+  int column = 0;
+
+  // Floats as unsigned numbers in the same order, with the zeros equal and NaN above all.
+  __device__ static unsigned rank_of(float value) {
+    const unsigned bits = value == 0 ? 0 : __float_as_uint(value);
+    if (isnan(value)) return 0xFFFFFFFFU;
+    return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
+  }
+
+  [[nodiscard]] __device__ float value() const {
+    return __uint_as_float(rank >> 31 != 0 ? rank & 0x7FFFFFFFU : ~rank);
+  }
+
+  __device__ void offer(float value, int at) {
+    if (rank_of(value) > rank) *this = {rank_of(value), at};
+  }
+
+  [[nodiscard]] __device__ Best across_lanes() const {
+    const unsigned top = __reduce_max_sync(kAllLanes, rank);
+    return {top, __reduce_min_sync(kAllLanes, rank == top ? column : 0x7FFFFFFF)};
+  }
+};
+
+struct ArgmaxParts {
+  static constexpr int kPerLane = 4;
+  static constexpr int kRounds = kArgmaxPart / (kLanes * kPerLane);
+
+  template <class Body, class Ring>
+  __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {
+    using Input = Site<Body::template Prologue0, kPerLane>;
+    const int parts = (task.end - task.begin) / 2;
+#pragma unroll 1
+    for (int item = task.thread.warp; item < parts * step_width(); item += kWarps) {
+      const int token = item / parts;
+      const int part = task.begin / 2 + item - token * parts;
+      const auto column = [&](int round) {
+        return part * kArgmaxPart + (round * kLanes + task.thread.lane) * kPerLane;
+      };
+      Input sites[kRounds];
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) sites[round].fetch(task.operands, token, column(round));
+      settle(task.operands, sites);
+      if (item == 0) task.note_inputs_ready();
+      Best best;
+#pragma unroll
+      for (int i = 0; i < kRounds * kPerLane; ++i)
+        if (const int at = column(i / kPerLane) + i % kPerLane; at < Input::Formula::kColumns)
+          best.offer(sites[i / kPerLane].evaluate(kValue, i % kPerLane), at);
+      best = best.across_lanes();
+      if (task.thread.lane == 0) task.store(token, 2 * part, best.value(), static_cast<float>(best.column));
+    }
+  }
+};
+
+struct ArgmaxMerge {
+  template <class Body, class Ring>
+  __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {
+    using Input = Site<Body::template Prologue0, 2>;
+    constexpr int kParts = Input::Formula::kColumns / 2;
+    // All the parts of a usual vocabulary are fetched at once.
+    constexpr int kRounds = lesser(ceil_div(kParts, kLanes), 16);
+#pragma unroll 1
+    for (int token = task.thread.warp; token < step_width(); token += kWarps) {
+      Best best;
+#pragma unroll 1
+      for (int first = 0; first < kParts; first += kRounds * kLanes) {
+        // Past the end a site repeats the last part, which cannot beat itself.
+        Input sites[kRounds];
+#pragma unroll
+        for (int round = 0; round < kRounds; ++round)
+          sites[round].fetch(task.operands, token, 2 * (first + round * kLanes + task.thread.lane));
+        settle(task.operands, sites);
+#pragma unroll
+        for (const Input& site : sites)
+          best.offer(site.evaluate(kValue, 0), static_cast<int>(site.evaluate(kValue, 1)));
+      }
+      if (token == 0) task.note_inputs_ready();
+      best = best.across_lanes();
+      if (task.thread.lane == 0) task.store(token, 0, static_cast<float>(best.column));
+    }
+  }
+};
+
+}  // namespace onekernel::device

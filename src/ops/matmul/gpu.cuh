@@ -1,0 +1,233 @@
+// A matmul task, on tensor cores at every width. The tokens are an mma's 16 rows and a tile's rows are its 8
+// columns. The warps split the depth, so their sums meet in shared memory once for each group of tiles.
+#pragma once
+
+#include "ops/matmul/input.cuh"
+
+namespace onekernel::device {
+
+template <class Body, int kArms, int kWidth, class Ring>
+class MatmulTask {
+  using Input = MatmulInput<Body, kWidth>;
+  using Epilogue = Site<Body::template Epilogue, 2>;
+
+  static constexpr int kTileColumns = kTileRows / kArms;
+  static constexpr int kMostTiles = ceil_div(Body::kMostColumns, kTileColumns);
+  static constexpr int kTiles = lesser(kMostTiles, kGroupTiles);  // in a group
+
+  // If the sums need not overwrite the input, it is staged once for all groups.
+  static constexpr int kInputFloats = Input::kRows * sizeof(WarpScratch::narrow[0]) / 4;
+  static constexpr bool kKeepsInput =
+      Input::kBatches == 1 && (kInputFloats + kTiles * kWidth * kTileRows) * 4 <= kMatmulWarpBytes;
+  static constexpr int kSumsAt = kKeepsInput ? kInputFloats : 0;
+
+  // A task this small takes all its weights into registers while it waits for its input. That frees their
+  // slots early, and leaves only the mmas to do once the input is there.
+#ifndef X_HOLD
+#define X_HOLD 8
+#endif
+  static constexpr bool kHoldsWeights = kWidth == 1 && kMostTiles * Input::kChunks <= X_HOLD;
+
+  // In the epilogue a thread takes two columns of one token, in each of so many rounds.
+  static constexpr int kTilePairs = kTileColumns / 2;
+  static constexpr int kRounds = ceil_div(kTiles * kWidth * kTilePairs, kTaskThreads);
+
+  struct Weights {
+    uint4 blocks[kWarpBlocks];
+  };
+
+  // Two chains of mmas for each tile, so that neither waits for its own last result as often.
+  struct Sums {
+    float first[kTiles][4] = {};
+    float second[kTiles][4] = {};
+  };
+
+ public:
+  __device__ MatmulTask(const Task<Body>& task, Ring& ring) : task_(task), ring_(ring), input_(task) {}
+
+  __device__ __forceinline__ void run() {
+    fetch_epilogue(task_.begin);
+    if constexpr (kHoldsWeights) {
+      run_held();
+    } else {
+      run_streamed();
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void run_held() {
+    const int tiles = tiles_from(task_.begin);
+    Weights weights[Input::kChunks][kTiles] = {};
+#pragma unroll
+    for (int chunk = 0; chunk < Input::kChunks; ++chunk)
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile)
+        if (tile == 0 || tile < tiles) weights[chunk][tile] = take_weights(chunk);
+    input_.take_early_stats();
+    input_.stage(0, false);
+    task_.note_inputs_ready();
+    Sums sums;
+#pragma unroll
+    for (int chunk = 0; chunk < Input::kChunks; ++chunk) {
+      const typename Input::Operands operands = input_.operands(chunk);
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) multiply(sums, tile, operands, weights[chunk][tile]);
+    }
+    input_.share_late_stats();
+    finish(task_.begin, sums);
+  }
+
+  __device__ __forceinline__ void run_streamed() {
+    input_.take_early_stats();
+    if constexpr (kKeepsInput) {
+      input_.stage(0, false);
+      task_.note_inputs_ready();
+      input_.share_late_stats();
+    }
+#pragma unroll 1
+    for (int first = task_.begin;; first += kGroupTiles * kTileColumns) {
+      const bool again = kMostTiles > kGroupTiles && first + kGroupTiles * kTileColumns < task_.end;
+      Sums sums;
+#pragma unroll 1
+      for (int batch = 0; batch < Input::kBatches; ++batch) {
+        if constexpr (!kKeepsInput) {
+          input_.stage(batch, again);
+          if (first == task_.begin && batch == 0) task_.note_inputs_ready();
+        }
+        multiply_batch(sums, batch, tiles_from(first));
+      }
+      if constexpr (!kKeepsInput) input_.share_late_stats();
+      finish(first, sums);
+      if (!again) break;
+      fetch_epilogue(first + kGroupTiles * kTileColumns);
+    }
+  }
+
+  [[nodiscard]] __device__ int tiles_from(int first) const {
+    return min(kTiles, ceil_div(task_.end - first, kTileColumns));
+  }
+
+  // This warp's blocks of the next slot. What a short chunk lacks is zero, as it is in the input.
+  __device__ Weights take_weights(int chunk) {
+    const uint4* slot = ring_.acquire() + task_.thread.index;
+    Weights weights;
+#pragma unroll
+    for (int i = 0; i < kWarpBlocks; ++i)
+      weights.blocks[i] = input_.has_block(chunk, i) ? slot[i * kTaskThreads] : uint4{};
+    ring_.release();
+    return weights;
+  }
+
+  __device__ static void multiply(Sums& sums, int tile, const typename Input::Operands& operands,
+                                  const Weights& weights) {
+#pragma unroll
+    for (int i = 0; i < kWarpBlocks; ++i) {
+      const uint4 block = weights.blocks[i];
+      mma(typename Body::AnchorType{}, sums.first[tile], operands.first[i], {block.x, block.y});
+      mma(typename Body::AnchorType{}, sums.second[tile], operands.second[i], {block.z, block.w});
+    }
+  }
+
+  __device__ void multiply_batch(Sums& sums, int batch, int tiles) {
+    const int first = batch * Input::kBatchChunks;
+#pragma unroll 1
+    for (int chunk = first; chunk < min(first + Input::kBatchChunks, Input::kChunks); ++chunk) {
+      const typename Input::Operands operands = input_.operands(chunk - first);
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        if (tile > 0 && tile >= tiles) break;
+        multiply(sums, tile, operands, take_weights(chunk));
+      }
+    }
+  }
+
+  // This thread's share of a round of the epilogue. Items are in the order in which the sums lie.
+  struct Item {
+    int index;
+    int token;
+    int column;
+    bool exists;
+  };
+
+  [[nodiscard]] __device__ Item item_of(int first, int round) const {
+    const int index = round * kTaskThreads + task_.thread.index;
+    const int tile = index / (kWidth * kTilePairs);
+    const int token = index / kTilePairs % kWidth;
+    const int column = first + tile * kTileColumns + index % kTilePairs * 2;
+    return {index, token, column,
+            tile < kTiles && column < task_.end && (kWidth == 1 || token < step_width())};
+  }
+
+  __device__ void fetch_epilogue(int first) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const Item item = item_of(first, round);
+      epilogue_[round].fetch(task_.operands, item.token, min(item.column, task_.end - 1) / 2 * 2);
+    }
+  }
+
+  __device__ static float* sums_of(int warp) { return scratch<MatmulScratch>().warps[warp].sums + kSumsAt; }
+
+  // Adds up the warps' sums, in a fixed order, and runs the epilogue on them.
+  __device__ __forceinline__ void finish(int first, const Sums& sums) {
+    __syncwarp();
+    // As [tile][token][pair of rows].
+    float2* pairs = reinterpret_cast<float2*>(sums_of(task_.thread.warp)) + task_.thread.lane;
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      const auto sum = [&](int in_first, int in_second) {
+        return float2{sums.first[tile][in_first] + sums.second[tile][in_second],
+                      sums.first[tile][in_first + 1] + sums.second[tile][in_second + 1]};
+      };
+      if constexpr (kWidth == 1) {
+        if (task_.thread.lane < 4) pairs[tile * 4] = sum(0, 2);
+      } else {
+        pairs[tile * 2 * kLanes] = sum(0, 0);
+        pairs[(tile * 2 + 1) * kLanes] = sum(2, 2);
+      }
+    }
+    settle(task_.operands, epilogue_, [&](int round) { return item_of(first, round).exists; });
+    sync_task_threads();
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round)
+      if (const Item item = item_of(first, round); item.exists) finish_item(item, epilogue_[round]);
+    sync_task_threads();
+  }
+
+  __device__ void finish_item(const Item& item, const Epilogue& site) const {
+    struct alignas(8 * kArms) Results {
+      float of[2 * kArms];
+    };
+    Results results = reinterpret_cast<const Results*>(sums_of(0))[item.index];
+#pragma unroll
+    for (int warp = 1; warp < kWarps; ++warp) {
+      const Results part = reinterpret_cast<const Results*>(sums_of(warp))[item.index];
+#pragma unroll
+      for (int i = 0; i < 2 * kArms; ++i) results.of[i] += part.of[i];
+    }
+    float stats[kMaxStats];
+    Input::read_stats(item.token, kMaxStats, stats);
+    task_.store(item.token, item.column, site.evaluate(kValue, 0, stats, results.of),
+                site.evaluate(kValue, 1, stats, results.of + kArms));
+  }
+
+  const Task<Body>& task_;
+  Ring& ring_;
+  Input input_;
+  Epilogue epilogue_[kRounds];
+};
+
+template <int kArms>
+struct Matmul {
+  // Decoding gets code of its own, which has no loops over tokens.
+  template <class Body, class Ring>
+  __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
+    if (step_width() == 1) {
+      MatmulTask<Body, kArms, 1, Ring>(task, ring).run();
+    } else {
+      MatmulTask<Body, kArms, kMaxWidth, Ring>(task, ring).run();
+    }
+  }
+};
+
+}  // namespace onekernel::device
