@@ -65,6 +65,8 @@ def _download(repo_id: str, options: _core.EngineOptions) -> Path:
         for name in sorted({name for name in names if isinstance(name, str)}):
             if not name.startswith("/") and ".." not in name:
                 repo.require(name)
+    if repo.offline:
+        log.warning("the hub cannot be reached, so only the cached files of %s are used", repo_id)
     return folder
 
 
@@ -83,7 +85,7 @@ class _Repo:
             raise InputError(
                 f"{self.repo_id} is not a folder, the hub cannot be reached, and {name!r} is not cached"
             )
-        raise InputError(f"{self.repo_id} on the hub has no file {name!r}")
+        raise InputError(f"{self.repo_id} is not a folder, and the hub has no {name!r} for it")
 
     def fetch(self, name: str) -> Path | None:
         """None if the repository has no such file, or the hub is out of reach and the cache lacks it."""
@@ -96,14 +98,14 @@ class _Repo:
                 hf_hub_download(self.repo_id, name, revision=self.commit, local_files_only=self.offline)
             )
         except errors.LocalEntryNotFoundError as error:
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 403:
+            # A mirror answers with a bare status, which the library takes for a lost connection.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status == 404:
+                return None
+            if status == 403:
                 raise InputError(
                     f"{self.repo_id} is not a folder, and the hub refuses access to it (403)"
                 ) from None
-            if self.commit and not self.offline:
-                log.warning(
-                    "the hub cannot be reached, so only the cached files of %s are used", self.repo_id
-                )
             self.offline = True
             return None
         except errors.EntryNotFoundError:
