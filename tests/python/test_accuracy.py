@@ -29,6 +29,7 @@ ODD_SIZES = {
         "qwen2",
         {
             "hidden_size": 70,
+            "head_dim": 12,
             "num_attention_heads": 7,
             "num_key_value_heads": 1,
             "intermediate_size": 93,
@@ -44,6 +45,10 @@ def test_odd_sizes_match(tmp_path, device, dtype, case):
     family, settings = ODD_SIZES[case]
     folder = make_checkpoint(tmp_path, family, dtype, **settings)
     assert_accurate(folder, device, dtype, random_ids(21, settings.get("vocab_size", 256)))
+
+
+def test_the_cpu_takes_head_sizes_that_the_gpu_does_not(tmp_path):
+    assert_accurate(make_checkpoint(tmp_path, "llama", "float32", head_dim=10), "cpu", "float32")
 
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
