@@ -1,4 +1,4 @@
-// A small decoder of odd sizes that uses every operator, and a way to drive a back end with it.
+// A small decoder of odd sizes, and a way to drive the CPU back end with it.
 #pragma once
 
 #include <cstdint>
