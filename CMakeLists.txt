@@ -43,4 +43,8 @@ endif()
 if(ONEKERNEL_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_test(NAME install COMMAND ${CMAKE_COMMAND}
+    -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+    -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=$<$<BOOL:${ONEKERNEL_SANITIZE}>:-fsanitize=${ONEKERNEL_SANITIZE}>"
+    -P ${PROJECT_SOURCE_DIR}/cmake/test_install.cmake)
 endif()
