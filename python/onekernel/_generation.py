@@ -57,11 +57,9 @@ class Request:
         try:
             while not stops.found and (token_id := generation.next_token()) is not None:
                 ids.append(token_id)
-                if (
-                    detokenizer
-                    and token_id not in self._stop_ids
-                    and (piece := stops.add(detokenizer.add(token_id)))
-                ):
+                if detokenizer is None:
+                    yield ""  # so that the reader can still follow the tokens, and end them
+                elif token_id not in self._stop_ids and (piece := stops.add(detokenizer.add(token_id))):
                     text.append(piece)
                     if stops.found:
                         generation.stop()  # without waiting for the reader to come back

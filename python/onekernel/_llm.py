@@ -95,7 +95,6 @@ class LLM:
         self, prompt: Prompt, sampling_params: SamplingParams | None = None
     ) -> Generator[str, None, None]:
         """Yields a completion's text as it is made. Closing the generator ends generation."""
-        self._source.require_tokenizer("streaming text")
         return self._request(prompt, sampling_params).stream(self._engine)
 
     def chat(

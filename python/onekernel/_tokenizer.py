@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from onekernel._errors import InputError, one_line
-from onekernel._files import read_text
+from onekernel._files import read_json, read_text
+
+_TOKEN_FLAGS = ["single_word", "lstrip", "rstrip", "normalized", "special"]
 
 
 class Tokenizer:
-    def __init__(self, definition: str) -> None:
+    def __init__(self, definition: str, added_tokens: object = None) -> None:
+        """`added_tokens` is tokenizer_config.json's added_tokens_decoder."""
         import tokenizers
 
         try:
@@ -18,8 +22,25 @@ class Tokenizer:
         # A file saved during training may still ask for these, and they would change a prompt.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        self._add_missing(added_tokens or {})
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {token_id for token_id, token in added.items() if token.special}
+
+    def _add_missing(self, added_tokens: Any) -> None:
+        """Some folders list tokens in tokenizer_config.json alone, and transformers adds them."""
+        import tokenizers
+
+        present = {token.content for token in self._tokenizer.get_added_tokens_decoder().values()}
+        try:
+            for key in sorted(added_tokens, key=int):
+                entry = added_tokens[key]
+                if entry["content"] not in present:
+                    flags = {flag: entry[flag] for flag in _TOKEN_FLAGS if flag in entry}
+                    self._tokenizer.add_tokens([tokenizers.AddedToken(entry["content"], **flags)])
+        except (TypeError, ValueError, LookupError):
+            raise InputError(
+                'tokenizer_config.json: added_tokens_decoder must map ids to tokens with a "content"'
+            ) from None
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         try:
@@ -41,4 +62,6 @@ class Tokenizer:
 
 def load_tokenizer(folder: Path) -> Tokenizer | None:
     definition = read_text(folder / "tokenizer.json")
-    return None if definition is None else Tokenizer(definition)
+    if definition is None:
+        return None
+    return Tokenizer(definition, read_json(folder / "tokenizer_config.json").get("added_tokens_decoder"))

@@ -120,11 +120,8 @@ def test_a_folder_without_a_tokenizer_works_with_ids(tmp_path, llm, device):
     bare = LLM(make_checkpoint(tmp_path), device=device)
     done = bare.generate([[5, 6]], greedy(8))[0]
     assert (done.token_ids, done.text) == (tokens(llm, [5, 6], greedy(8)), "")
-    for needs_text in [
-        lambda: bare.generate("hi"),
-        lambda: bare.stream([5]),
-        lambda: bare.generate([[5]], greedy(1, stop="x")),
-    ]:
+    assert list(bare.stream([5, 6], greedy(8))) == [""] * 8
+    for needs_text in [lambda: bare.generate("hi"), lambda: bare.generate([[5]], greedy(1, stop="x"))]:
         with pytest.raises(InputError, match=r"no tokenizer\.json"):
             needs_text()
 

@@ -1,5 +1,8 @@
 """Detokenising and stop strings, against decoding everything at once."""
 
+import json
+import shutil
+
 import pytest
 import tokenizers
 import transformers
@@ -66,6 +69,17 @@ def test_truncation_and_padding_saved_in_the_file_leave_a_prompt_alone(tiny):
     saved.enable_truncation(3)
     saved.enable_padding(length=20)
     assert Tokenizer(saved.to_str()).encode("hello") == [1, *b"hello"]
+
+
+def test_tokens_listed_only_in_the_tokenizers_config_are_added_as_in_transformers(tiny, tmp_path):
+    shutil.copy(tiny / "tokenizer.json", tmp_path)
+    added = {"257": {"content": "<end>", "special": True}, "256": {"content": "<think>", "special": False}}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "added_tokens_decoder": added}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    oracle, tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path), load_tokenizer(tmp_path)
+    ids = tokenizer.encode("<think>a<end>")
+    assert ids == oracle.encode("<think>a<end>") == [1, 256, ord("a"), 257]
+    assert detokenize(tokenizer, [], ids) == oracle.decode(ids, skip_special_tokens=True)
 
 
 def test_a_tokenizer_file_with_a_bom_reads_like_a_clean_one(tiny, tmp_path):
