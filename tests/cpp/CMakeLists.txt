@@ -1,4 +1,7 @@
-find_package(GTest REQUIRED)
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock)
+  message(FATAL_ERROR "The C++ tests need GoogleTest: apt install libgmock-dev, or dnf install gmock-devel")
+endif()
 
 # What several test programs share.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)

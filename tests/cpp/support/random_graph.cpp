@@ -39,6 +39,8 @@ class Generator {
       output(random_.one_in(4) ? folded(row) : row);
       if (random_.one_in(4)) output(graph_.argmax(row));
     }
+    // A pattern may give back its input, which leaves every row taken.
+    if (graph_.outputs().empty()) output(rows_.back());
     return std::move(graph_);
   }
 
