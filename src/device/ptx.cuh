@@ -134,11 +134,14 @@ __device__ inline void init_barrier(Barrier& barrier, int arrivals) {
 // Makes this thread's writes to shared memory, such as new barriers, visible to the copy engine.
 __device__ inline void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// One arrival for a whole warp. It releases the warp's earlier accesses to whoever sees the phase end.
-__device__ inline void arrive_as_warp(Barrier& barrier) {
+// One arrival for a whole warp, once the reads that `words_read` was computed from have returned. An arrival
+// does not wait for earlier reads by itself. While they queue behind global loads, a bulk copy that it lets
+// in can overtake them, and a proxy fence would wait for the global loads too.
+__device__ inline void arrive_as_warp(Barrier& barrier, unsigned words_read) {
+  const unsigned zero = words_read & (gridDim.y - 1);  // which the compiler cannot know
   __syncwarp();
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; @p mbarrier.arrive.shared.b64 _, [%0]; }" ::"r"(
-                   shared_address(&barrier))
+                   shared_address(&barrier) + zero)
                : "memory");
 }
 

@@ -28,8 +28,9 @@ struct RingCursor {
     wait_until([&] { return try_wait(control().full[slot], parity); });
     return data();
   }
-  __device__ void release() {
-    arrive_as_warp(control().empty[slot]);
+  // `words_read` must depend on each of the warp's reads of the slot.
+  __device__ void release(unsigned words_read) {
+    arrive_as_warp(control().empty[slot], words_read);
     advance();
   }
 };
@@ -43,66 +44,78 @@ __device__ inline void init_ring() {
   fence_for_copies();
 }
 
-// One thread. It goes through the worker's loads again and again, until the tasks have finished.
-template <class Kernel>
-class Feeder {
+// Goes through a worker's loads a slot's worth at a time, and round again for the next step.
+class LoadCursor {
  public:
-  __device__ void run(const Arguments& arguments, const WorkerRecord& worker) {
-    if (worker.loads == 0) return;
-    const LoadRecord* loads = arguments.loads + worker.first_load;
-    LoadRecord next = fetch(loads);
-    for (int i = 0; !control().finished;) {
-      const LoadRecord load = next;
-      if (++i == worker.loads) i = 0;
-      next = fetch(loads + i);
-      feed(arguments.memory + static_cast<long long>(load.offset) * kOffsetUnit, load);
+  __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker)
+      : load_(fetch(arguments, worker, 0)) {
+    fetch_next(arguments, worker);
+  }
+
+  [[nodiscard]] __device__ const char* address(const Arguments& arguments) const {
+    return arguments.memory + static_cast<unsigned long long>(load_.offset) * kOffsetUnit +
+           static_cast<unsigned long long>(tile_) * load_.tile_bytes + along_;
+  }
+  [[nodiscard]] __device__ unsigned bytes() const { return min(load_.tile_bytes - along_, kSlotBytes); }
+  [[nodiscard]] __device__ int queue_depth() const { return load_.queue_depth; }
+
+  __device__ void advance(const Arguments& arguments, const WorkerRecord& worker) {
+    const unsigned group = tile_ / kGroupTiles * kGroupTiles;
+    if (++tile_ < min(group + kGroupTiles, load_.tiles)) return;
+    if (along_ += kSlotBytes; along_ < load_.tile_bytes) {
+      tile_ = group;
+      return;
     }
-    // A copy must not land in shared memory that the block has given up.
-    limit_in_flight(0);
+    along_ = 0;
+    if (tile_ < load_.tiles) return;
+    tile_ = 0;
+    load_ = next_;
+    fetch_next(arguments, worker);
   }
 
  private:
-  __device__ static LoadRecord fetch(const LoadRecord* record) {
+  __device__ static LoadRecord fetch(const Arguments& arguments, const WorkerRecord& worker, int index) {
     unsigned words[4];
-    load_constant<16>(words, record);
+    load_constant<16>(words, arguments.loads + worker.first_load + index);
     return {words[0], words[1], words[2], static_cast<int>(words[3])};
   }
-
-  __device__ void feed(const char* weights, const LoadRecord& load) {
-    for (unsigned group = 0; group < load.tiles; group += kGroupTiles)
-      for (unsigned along = 0; along < load.tile_bytes; along += kSlotBytes)
-        for (unsigned tile = group; tile < min(group + kGroupTiles, load.tiles); ++tile) {
-          limit_in_flight((load.queue_depth & 255) - 1);
-          while (!try_wait(control().empty[head_.slot], head_.parity ^ 1))
-            if (control().finished) return;
-#ifdef X_PACE
-          {
-            const int pace = load.queue_depth >> 8;
-            unsigned now = clock();
-            while (due_ - now < 20000u) now = clock();
-            due_ = (now - due_ > X_PACE ? now - X_PACE : due_) +
-                   pace * min(load.tile_bytes - along, kSlotBytes) / kSlotBytes;
-          }
-#endif
-          start_bulk_copy(
-              head_.data(), weights + static_cast<unsigned long long>(tile) * load.tile_bytes + along,
-              min(load.tile_bytes - along, kSlotBytes), control().full[head_.slot], streaming_policy());
-          head_.advance();
-          ++in_flight_;
-        }
+  __device__ void fetch_next(const Arguments& arguments, const WorkerRecord& worker) {
+    if (++next_index_ == worker.loads) next_index_ = 0;
+    next_ = fetch(arguments, worker, next_index_);
   }
 
-  // This waits on memory alone, so it always ends.
-  __device__ void limit_in_flight(int most) {
-    for (; in_flight_ > most; --in_flight_, oldest_.advance())
-      while (!try_wait(control().full[oldest_.slot], oldest_.parity)) {
-      }
-  }
-
-  RingCursor<Kernel> head_;
-  RingCursor<Kernel> oldest_;
-  int in_flight_ = 0;
-  unsigned due_ = clock();
+  LoadRecord load_;
+  LoadRecord next_;
+  int next_index_ = 0;
+  unsigned tile_ = 0;
+  unsigned along_ = 0;
 };
+
+// One thread, until the tasks have finished.
+template <class Kernel>
+__device__ __forceinline__ void feed_ring(const Arguments& arguments, const WorkerRecord& worker) {
+  RingCursor<Kernel> head;
+  RingCursor<Kernel> oldest;
+  int in_flight = 0;
+  // This waits on memory alone, so it always ends.
+  const auto limit_in_flight = [&](int most) {
+    for (; in_flight > most; --in_flight, oldest.advance())
+      while (!try_wait(control().full[oldest.slot], oldest.parity)) {
+      }
+  };
+  LoadCursor next(arguments, worker);
+  while (!control().finished) {
+    limit_in_flight(next.queue_depth() - 1);
+    while (!try_wait(control().empty[head.slot], head.parity ^ 1))
+      if (control().finished) return limit_in_flight(0);
+    start_bulk_copy(head.data(), next.address(arguments), next.bytes(), control().full[head.slot],
+                    streaming_policy());
+    ++in_flight;
+    head.advance();
+    next.advance(arguments, worker);
+  }
+  // A copy must not land in shared memory that the block has given up.
+  limit_in_flight(0);
+}
 
 }  // namespace onekernel::device

@@ -107,7 +107,7 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     Worker<Kernel>(arguments, lists).run();
   } else {
     keep_service_registers();
-    if (threadIdx.x == kTaskThreads) Feeder<Kernel>().run(arguments, lists);
+    if (threadIdx.x == kTaskThreads && lists.loads > 0) feed_ring<Kernel>(arguments, lists);
     if (threadIdx.x == kTaskThreads + kLanes) watch(arguments);
   }
 }

@@ -23,10 +23,7 @@ class MatmulTask {
 
   // A task this small takes all its weights into registers while it waits for its input. That frees their
   // slots early, and leaves only the mmas to do once the input is there.
-#ifndef X_HOLD
-#define X_HOLD 8
-#endif
-  static constexpr bool kHoldsWeights = kWidth == 1 && kMostTiles * Input::kChunks <= X_HOLD;
+  static constexpr bool kHoldsWeights = kWidth == 1 && kMostTiles * Input::kChunks <= kGroupTiles;
 
   // In the epilogue a thread takes two columns of one token, in each of so many rounds.
   static constexpr int kTilePairs = kTileColumns / 2;
@@ -114,7 +111,10 @@ class MatmulTask {
 #pragma unroll
     for (int i = 0; i < kWarpBlocks; ++i)
       weights.blocks[i] = input_.has_block(chunk, i) ? slot[i * kTaskThreads] : uint4{};
-    ring_.release();
+    unsigned words_read = 0;
+#pragma unroll
+    for (const uint4& block : weights.blocks) words_read |= block.x;
+    ring_.release(words_read);
     return weights;
   }
 
