@@ -9,8 +9,12 @@ namespace {
 // What a task without weights counts as, so that such tasks spread over the workers too.
 constexpr std::int64_t kLightTaskBytes = kSlotBytes;
 
-// More copies in flight keep memory busier, but every hand-off queues behind them.
-constexpr int kQueueDepth = 3;
+// More copies in flight keep memory busier, but every hand-off queues behind them. Where tasks are small,
+// the hand-offs matter more.
+int queue_depth_of(const Load& load) {
+  constexpr std::int64_t kSmallTaskBytes = std::int64_t{6} * kSlotBytes;
+  return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 2 : 3;
+}
 
 Load load_of(const Plan& plan, int index) {
   const Task& task = plan.tasks[index];
@@ -52,7 +56,8 @@ void schedule(Plan& plan, const Tuning& tuning) {
       Worker& worker = plan.workers[idlest[i]];
       streamed[idlest[i]] += cost_of(load);
       worker.tasks.push_back(load.task);
-      load.queue_depth = std::min(tuning.queue_depth > 0 ? tuning.queue_depth : kQueueDepth, plan.ring_slots);
+      load.queue_depth =
+          std::min(tuning.queue_depth > 0 ? tuning.queue_depth : queue_depth_of(load), plan.ring_slots);
       if (load.tiles > 0 && plan.ring_slots > 0) worker.loads.push_back(load);
     }
   }
