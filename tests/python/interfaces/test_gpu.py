@@ -60,7 +60,9 @@ def test_a_generation_is_one_kernel_launch(tiny, tmp_path):
 
 
 def test_a_context_that_does_not_fit_is_refused_before_the_kernel_is_compiled(tmp_path, monkeypatch):
-    folder = make_checkpoint(tmp_path / "model", max_position_embeddings=1 << 30)
+    folder = make_checkpoint(
+        tmp_path / "model", max_position_embeddings=1 << 24, num_hidden_layers=64, head_dim=128
+    )
     monkeypatch.setenv("ONEKERNEL_CACHE_DIR", str(tmp_path / "cache"))
     with pytest.raises(InputError, match=r"GB"):
         LLM(folder)
