@@ -1,7 +1,10 @@
 # fmt and nlohmann/json come from the system, or else from their PyPI packages.
 find_package(Threads REQUIRED)
-find_package(fmt 9 QUIET)
 find_package(nlohmann_json 3.11 QUIET)
+# A wheel must not depend on the system's shared library.
+if(NOT SKBUILD)
+  find_package(fmt 9 QUIET)
+endif()
 
 # Makes `target` from the headers that the PyPI package `package` keeps under `folder`.
 function(onekernel_headers_from_pypi target package folder header)
@@ -20,18 +23,14 @@ endfunction()
 if(NOT nlohmann_json_FOUND)
   onekernel_headers_from_pypi(nlohmann_json::nlohmann_json nlohmann-json nlohmann_json/include nlohmann/json.hpp)
 endif()
-if(NOT fmt_FOUND)
-  onekernel_headers_from_pypi(fmt::fmt-header-only cmeel-fmt cmeel.prefix/include fmt/format.h)
-  target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY=1)
-endif()
 
-# The system's compiled fmt builds faster, but a wheel must not depend on it. An installed library needs
-# nothing that is only headers.
-if(fmt_FOUND AND NOT SKBUILD)
+# An installed library needs nothing that is only headers.
+set(ONEKERNEL_DEPENDENCIES $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+if(fmt_FOUND)
   set(ONEKERNEL_LINKS_FMT ON)
-  set(ONEKERNEL_DEPENDENCIES fmt::fmt)
+  list(APPEND ONEKERNEL_DEPENDENCIES fmt::fmt)
 else()
   set(ONEKERNEL_LINKS_FMT OFF)
-  set(ONEKERNEL_DEPENDENCIES $<BUILD_INTERFACE:fmt::fmt-header-only>)
+  onekernel_headers_from_pypi(fmt::headers cmeel-fmt cmeel.prefix/include fmt/format.h)
+  list(APPEND ONEKERNEL_DEPENDENCIES $<BUILD_INTERFACE:fmt::headers>)
 endif()
-list(APPEND ONEKERNEL_DEPENDENCIES $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

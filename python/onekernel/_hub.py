@@ -3,11 +3,12 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from onekernel import _core
 from onekernel._errors import Error, InputError, one_line
 from onekernel._files import read_json, read_text
-from onekernel._progress import log
+from onekernel._progress import log, size
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _SINGLE_FILE = "model.safetensors"
@@ -70,6 +71,23 @@ def _download(repo_id: str, options: _core.EngineOptions) -> Path:
     return folder
 
 
+def _announcing_bar(name: str) -> Any:
+    """The hub's bar only shows on a terminal, so a download of weights is also logged as it starts."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        announced = not name.endswith(".safetensors")
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            if not Bar.announced:
+                Bar.announced = True
+                total = options.get("total")
+                log.info("downloading %s%s", one_line(name), f" ({size(total)})" if total else "")
+            super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
+
+    return Bar
+
+
 class _Repo:
     """The files of one commit, which the first fetch settles."""
 
@@ -95,7 +113,13 @@ class _Repo:
             return Path(known) if isinstance(known, str) else None  # the cache also remembers absence
         try:
             path = Path(
-                hf_hub_download(self.repo_id, name, revision=self.commit, local_files_only=self.offline)
+                hf_hub_download(
+                    self.repo_id,
+                    name,
+                    revision=self.commit,
+                    local_files_only=self.offline,
+                    tqdm_class=_announcing_bar(name),
+                )
             )
         except errors.LocalEntryNotFoundError as error:
             # A mirror answers with a bare status, which the library takes for a lost connection.

@@ -74,10 +74,11 @@ def test_only_the_needed_files_are_fetched_once_and_then_work_offline(hub, is_mi
     for name in ["pytorch_model.bin", "consolidated.safetensors"]:
         shutil.copy(hub.folder / "model.safetensors", hub.folder / name)
     command = ["run", "org/model", "--prompt", "Hi", "--json"]
-    for _ in range(2):
+    for announcements in [1, 0]:
         outcome = hub.cli(*command)
         assert (outcome.json()["text"], sorted(hub.downloads)) == (SCRIPT, needed)
         assert "cannot be reached" not in outcome.err
+        assert outcome.err.count("downloading model.safetensors") == announcements
     assert hub.cli(*command, HF_HUB_OFFLINE="1").json()["text"] == SCRIPT
     command[1] = hub.home / "hub" / "models--org--model"
     assert hub.cli(*command).json()["text"] == SCRIPT
