@@ -23,10 +23,7 @@ endif()
 include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-if(NOT ONEKERNEL_LINKS_FMT)
-  list(APPEND sources cmake/fmt.cpp)
-endif()
-add_library(onekernel STATIC ${sources})
+add_library(onekernel STATIC ${sources} cmake/fmt.cpp)
 add_library(onekernel::onekernel ALIAS onekernel)
 target_compile_features(onekernel PUBLIC cxx_std_20)
 target_include_directories(onekernel

@@ -1,5 +1,6 @@
 // The compiled part of fmt, made from its headers. With FMT_HEADER_ONLY, each of our files would compile it
 // again, which takes longer than all the rest of the build.
+#ifdef ONEKERNEL_COMPILES_FMT
 #include <fmt/format-inl.h>
 
 static_assert(FMT_VERSION / 100 == 1202,
@@ -17,3 +18,4 @@ template dragonbox::decimal_fp<double> dragonbox::to_decimal<double>(double) noe
 }  // namespace detail
 
 FMT_END_NAMESPACE
+#endif
