@@ -1,0 +1,57 @@
+// What NVRTC declares by itself, so that clang-tidy can parse device code without a CUDA toolkit.
+#pragma once
+#pragma clang system_header
+
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __forceinline__ inline
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __launch_bounds__(...)
+
+struct uint2 {
+  unsigned x, y;
+};
+struct uint3 {
+  unsigned x, y, z;
+};
+struct uint4 {
+  unsigned x, y, z, w;
+};
+struct float2 {
+  float x, y;
+};
+struct float4 {
+  float x, y, z, w;
+};
+extern const __device__ uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+#pragma clang force_cuda_host_device begin
+template <class T>
+T __ldg(const T*);
+template <class T>
+T __ldcs(const T*);
+template <class T>
+T __shfl_sync(unsigned, T, int, int = 32);
+template <class T>
+T __shfl_xor_sync(unsigned, T, int, int = 32);
+template <class T>
+T __reduce_min_sync(unsigned, T);
+template <class T>
+T __reduce_max_sync(unsigned, T);
+template <class A, class B>
+decltype(A() + B()) min(A, B);
+template <class A, class B>
+decltype(A() + B()) max(A, B);
+int __all_sync(unsigned, int), __any_sync(unsigned, int);
+void __syncwarp(unsigned = ~0U), __nanosleep(unsigned);
+unsigned long __cvta_generic_to_shared(const void*);
+unsigned __float_as_uint(float);
+float __uint_as_float(unsigned);
+bool isnan(float);
+double rint(double);
+long clock();
+float expf(float), __expf(float), sqrtf(float), rsqrtf(float), tanhf(float), erff(float), sinpif(float),
+    cospif(float);
+float fmaxf(float, float), fminf(float, float), __fdividef(float, float), fmaf(float, float, float);
+#pragma clang force_cuda_host_device end
