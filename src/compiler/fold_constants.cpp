@@ -25,7 +25,7 @@ bool is_neutral(Math math, int side, const Node& operand) {
 Graph fold_constants(const Graph& graph) {
   Rewriter rewriter(graph);
   Graph& to = rewriter.graph();
-  return std::move(rewriter).run([&](Value old) -> std::optional<Value> {
+  return rewriter.run([&](Value old) -> std::optional<Value> {
     const Node& node = graph[old];
     const auto* elementwise = node.as<prim::Elementwise>();
     if (!elementwise) return std::nullopt;

@@ -44,7 +44,7 @@ Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor
 Graph hoist_scales(const Graph& graph) {
   Rewriter rewriter(graph);
   Graph& to = rewriter.graph();
-  return std::move(rewriter).run([&](Value old) -> std::optional<Value> {
+  return rewriter.run([&](Value old) -> std::optional<Value> {
     const Node& node = graph[old];
     if (!node.as<prim::Matmul>() || node.type.dtype == DType::float16) return std::nullopt;
     std::vector<Factor> factors;

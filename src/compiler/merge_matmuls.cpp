@@ -26,7 +26,7 @@ Graph merge_matmuls(const Graph& graph) {
   Rewriter rewriter(graph);
   Graph& to = rewriter.graph();
   std::map<Value, Value> slices;
-  return std::move(rewriter).run([&](Value old) -> std::optional<Value> {
+  return rewriter.run([&](Value old) -> std::optional<Value> {
     if (const auto known = slices.find(old); known != slices.end()) return known->second;
     const std::vector<Value> group = siblings(graph, rewriter.uses(), old);
     if (group.size() < 2) return std::nullopt;

@@ -12,7 +12,7 @@ Value Rewriter::copy_of(Value old) {
   return copies_[old] = to_.append(std::move(node));
 }
 
-Graph Rewriter::run(const Rule& rule) && {
+Graph Rewriter::run(const Rule& rule) {
   for (Value old = 0; old < from_.size(); ++old) {
     if (!uses_.live(old) || copies_[old] != kNotCopied) continue;
     to_.set_scope(from_[old].scope);

@@ -17,7 +17,8 @@ class Rewriter {
 
   explicit Rewriter(const Graph& from) : from_(from), uses_(from), copies_(from.size(), kNotCopied) {}
 
-  Graph run(const Rule& rule) &&;
+  // Hands over the new graph, so it runs once.
+  Graph run(const Rule& rule);
 
   // What stands for an old value in the new graph. A value that has not been reached yet is copied now.
   Value copy_of(Value old);

@@ -23,7 +23,7 @@ Executor::Executor(const Plan& plan, std::byte* memory, Instructions instruction
       signals_(events_by_producer(plan)),
       events_(plan.events.size()),
       workers_(plan.workers.size()) {
-  std::mt19937_64 any;  // NOLINT(cert-msc*): if one order gets to the end, they all do
+  std::mt19937_64 any;  // if one order gets to the end, they all do
   random_order(plan, any);
 
   const Program& program = plan.program;

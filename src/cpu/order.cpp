@@ -18,6 +18,7 @@ std::vector<std::vector<int>> events_by_producer(const Plan& plan) {
 std::vector<int> random_order(const Plan& plan, std::mt19937_64& random) {
   const std::vector<std::vector<int>> signals = events_by_producer(plan);
   std::vector<int> missing;  // producers of each event
+  missing.reserve(plan.events.size());
   for (const Event& event : plan.events) missing.push_back(count_of(event.producers));
   std::vector<std::vector<int>> blocked(plan.events.size());  // the workers that wait for each event
   std::vector<int> done(plan.workers.size());

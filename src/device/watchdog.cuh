@@ -14,7 +14,7 @@ constexpr long long kSuspiciousNs = 200000;
 
 __device__ inline int earliest_task() {
   int task = kBetweenSteps;
-  for (int warp = 0; warp < kWarps; ++warp) task = min(task, control().current_task[warp]);
+  for (const int current : control().current_task) task = min(task, current);
   return task;
 }
 

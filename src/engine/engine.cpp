@@ -41,6 +41,7 @@ Engine EngineInternals::start(const Placement& placement, const EngineOptions& o
                   .vocab_size = placement.limits.vocab_size,
                   .max_model_len = placement.limits.max_model_len};
   // The state cannot be moved, and make_unique cannot build an aggregate on every compiler.
+  // NOLINTNEXTLINE(modernize-make-unique)
   Engine engine(std::unique_ptr<Engine::State>(new Engine::State{.info = std::move(info),
                                                                  .limits = placement.limits,
                                                                  .plan = placement.plan,

@@ -83,7 +83,7 @@ std::string to_string(const IndexMap& map, const std::string& column) {
     if (reindex.offset != 0 || terms.empty()) terms.push_back(std::to_string(reindex.offset));
     text = "(" + terms.front();
     for (std::size_t i = 1; i < terms.size(); ++i) text += " + " + terms[i];
-    text += ")";
+    text += ')';
   }
   return text;
 }

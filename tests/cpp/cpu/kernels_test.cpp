@@ -39,7 +39,7 @@ class KernelsTest : public testing::TestWithParam<std::tuple<Instructions, DType
 
   DType dtype = std::get<1>(GetParam());
   Kernels kernels{};
-  std::mt19937 random{1};  // NOLINT(cert-msc*)
+  std::mt19937 random{1};
 };
 
 // In any order, a float32 sum of n products is off by at most n roundings of the sum of their magnitudes.

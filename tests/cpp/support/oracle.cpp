@@ -84,7 +84,8 @@ std::string Oracle::fault_in_argmax(Value value, const Numbers& got) const {
     };
     const double want = exact_[value][token];
     const bool is_column = got[token] >= 0 && got[token] < static_cast<double>(columns);
-    if (got[token] != want && !(is_column && score(want) - score(got[token]) < slack))
+    const bool is_close = is_column && score(want) - score(got[token]) < slack;
+    if (got[token] != want && !is_close)
       return fmt::format("is {} instead of {} at token {}", got[token], want, token);
   }
   return "";
