@@ -16,8 +16,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONEKERNEL_WERROR}>:-Werror>)
 if(ONEKERNEL_SANITIZE)
-  add_compile_options(-fsanitize=${ONEKERNEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=${ONEKERNEL_SANITIZE})
+  set(sanitize_flag -fsanitize=${ONEKERNEL_SANITIZE})
+  add_compile_options(${sanitize_flag} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(${sanitize_flag})
 endif()
 
 include(cmake/dependencies.cmake)
@@ -45,6 +46,6 @@ if(ONEKERNEL_TESTS)
   add_subdirectory(tests/cpp)
   add_test(NAME install COMMAND ${CMAKE_COMMAND}
     -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
-    -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=$<$<BOOL:${ONEKERNEL_SANITIZE}>:-fsanitize=${ONEKERNEL_SANITIZE}>"
+    -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${sanitize_flag}
     -P ${PROJECT_SOURCE_DIR}/cmake/test_install.cmake)
 endif()

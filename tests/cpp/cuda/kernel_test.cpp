@@ -47,7 +47,7 @@ TEST_F(CubinCache, HitsOnlyForTheSameSourceHeadersAndFlags) {
   EXPECT_EQ(again.binary.registers, first.binary.registers);
 
   cuda::Compilation other_source = storing(1);
-  other_source.source += "\n";
+  other_source.source += '\n';
   cuda::Compilation other_flags = storing(1);
   other_flags.flags.emplace_back("-DUNUSED");
   for (const cuda::Compilation& other : {storing(2), other_source, other_flags})
