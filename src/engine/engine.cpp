@@ -31,22 +31,22 @@ std::unique_ptr<Backend> make_backend(const Placement& placement, const EngineOp
 
 }  // namespace
 
+Engine::State::State(const Placement& placement, const EngineOptions& options)
+    : info{.architecture = placement.model.architecture,
+           .device = placement.plan->target.is_gpu() ? Device::cuda : Device::cpu,
+           .device_name = placement.device_name,
+           .workers = placement.plan->target.workers,
+           .dtype = placement.model.dtype,
+           .vocab_size = placement.limits.vocab_size,
+           .max_model_len = placement.limits.max_model_len},
+      limits(placement.limits),
+      plan(placement.plan),
+      pages(plan->layout.pages),
+      backend(make_backend(placement, options)) {}
+
 Engine EngineInternals::start(const Placement& placement, const EngineOptions& options) {
-  const Plan& plan = *placement.plan;
-  EngineInfo info{.architecture = placement.model.architecture,
-                  .device = plan.target.is_gpu() ? Device::cuda : Device::cpu,
-                  .device_name = placement.device_name,
-                  .workers = plan.target.workers,
-                  .dtype = placement.model.dtype,
-                  .vocab_size = placement.limits.vocab_size,
-                  .max_model_len = placement.limits.max_model_len};
-  // The state cannot be moved, and make_unique cannot build an aggregate on every compiler.
-  // NOLINTNEXTLINE(modernize-make-unique)
-  Engine engine(std::unique_ptr<Engine::State>(new Engine::State{.info = std::move(info),
-                                                                 .limits = placement.limits,
-                                                                 .plan = placement.plan,
-                                                                 .pages = PagePool(plan.layout.pages)}));
-  engine.state_->backend = make_backend(placement, options);
+  Engine engine(std::make_unique<Engine::State>(placement, options));
+  // Last, so that a refusal is not preceded by news of a device that never ran.
   if (options.on_notice)
     for (const std::string& notice : placement.notices) options.on_notice(notice);
   return engine;

@@ -12,6 +12,8 @@
 namespace onekernel {
 
 struct Engine::State {
+  State(const Placement& placement, const EngineOptions& options);
+
   EngineInfo info;
   Limits limits;
   std::shared_ptr<const Plan> plan;
