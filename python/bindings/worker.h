@@ -16,6 +16,19 @@
 
 namespace onekernel::python {
 
+// At exit, Python before 3.14 ends a daemon thread that asks for the GIL by unwinding its stack, which
+// nanobind's frames do not survive. Such a thread sleeps here instead, as it does in later versions.
+inline void retake_gil(PyThreadState* state) {
+  struct SleepIfUnwound {
+    bool unwound = true;
+    ~SleepIfUnwound() {
+      while (unwound) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } guard;
+  PyEval_RestoreThread(state);
+  guard.unwound = false;
+}
+
 // Destroying a worker stops its call and waits for it.
 template <class Result>
 class Worker {
@@ -68,14 +81,12 @@ class Worker {
   void wait_until(Condition condition) {
     for (bool met = false; !met;) {
       if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
-      // Not a scope guard: at exit, Python may end a daemon thread by unwinding out of this restore, which
-      // inside a destructor would abort the process.
       PyThreadState* const state = PyEval_SaveThread();
       {
         std::unique_lock lock(mutex_);
         met = changed_.wait_for(lock, kSignalInterval, condition);
       }
-      PyEval_RestoreThread(state);
+      retake_gil(state);
     }
   }
 

@@ -69,6 +69,17 @@ def test_a_program_can_end_with_a_stream_still_open(endless, device):
     assert run_script(body, endless, device) == (0, "b\n", "")
 
 
+def test_a_program_can_end_while_a_daemon_thread_generates(endless, device):
+    body = """
+stream = llm.stream("a", forever)
+print(next(stream))
+threading.Thread(target=llm.generate, args=["a", forever], daemon=True).start()
+threading.Thread(target=list, args=[stream], daemon=True).start()
+threading.Event().wait(0.1)
+"""
+    assert run_script(body, endless, device) == (0, "b\n", "")
+
+
 @pytest.fixture
 def running(endless, device):
     script = f"{PRELUDE}\nfrom onekernel.cli import main\nsys.exit(main())"
