@@ -1,4 +1,4 @@
-// Compiled kernels on disk. An entry holds the whole of what it was compiled from, so a hit is exact.
+// Compiled kernels on disk. An entry holds all the text that it was compiled from, so no hash is trusted.
 #pragma once
 
 #include <filesystem>

@@ -59,9 +59,9 @@ class CudaBackend final : public Backend {
     const auto sink = [&](std::int64_t offset, std::span<const std::byte> bytes) {
       const auto entered = context_.enter();
       stream_.upload(arguments_.memory + offset, bytes);
+      stream_.synchronize();
     };
     pack_weights(*plan_, weights, sink, progress);
-    stream_.synchronize();
   }
 
   void run(const Launch& launch) override {
@@ -124,6 +124,7 @@ class CudaBackend final : public Backend {
   const T* copy_to_device(const std::vector<T>& items) {
     T* copy = allocate<T>(count_of(items));
     stream_.upload(copy, std::as_bytes(std::span(items)));
+    stream_.synchronize();
     return copy;
   }
 

@@ -79,7 +79,7 @@ class Stream {
  public:
   explicit Stream(const Context& context);
 
-  // `from` may be reused once this returns.
+  // `from` must stay as it is until the stream is idle.
   void upload(void* to, std::span<const std::byte> from) const;
   void download(std::span<std::byte> to, const void* from) const;
   void fill(void* to, std::uint8_t byte, std::int64_t bytes) const;

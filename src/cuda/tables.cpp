@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "onekernel/model.h"
 
 namespace onekernel::cuda {
 namespace {
@@ -64,6 +65,10 @@ class TableMaker {
     record[kLinksWord] = count_of(tables_.links);
     for (const int event : task.waits)
       if (plan_.events[event].hand_off == HandOff::counted) tables_.links.push_back(links_[event]);
+    // Every worker reads a step's choice after that step, so the next must not be written before they have.
+    const auto choices = plan_.program.outputs.find(kNextToken);
+    if (choices != plan_.program.outputs.end() && choices->second == stage.output)
+      tables_.links.push_back({kDepartures, static_cast<unsigned>(plan_.workers.size())});
     record[kWaitsWord] = count_of(tables_.links) - record[kLinksWord];
     tables_.links.insert(tables_.links.end(), signals_[index].begin(), signals_[index].end());
     record[kSignalsWord] = count_of(signals_[index]);

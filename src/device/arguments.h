@@ -59,6 +59,7 @@ struct alignas(128) Counter {
 // Zero at launch.
 enum ControlCounter : int {  // NOLINT(performance-enum-size): event counters follow
   kArrivals,                 // of workers at the ends of steps
+  kDepartures,               // of workers into steps, once they have read the last step's choice
   kLastStep,                 // once the host has cancelled, how many steps the launch has
   kFailed,
   kEventCounters,

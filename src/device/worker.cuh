@@ -18,6 +18,8 @@ class Worker {
   __device__ __forceinline__ void run() {
     next_.fetch(arguments_, lists_.first_task, Thread().lane);
     do {
+      // The last warp does it, since the first is the likeliest to have work.
+      if (Thread().index == kTaskThreads - 1) release_increment(&arguments_.counters[kDepartures].value);
 #pragma unroll 1
       for (int i = 1; i <= lists_.tasks; ++i) run_next(i == lists_.tasks ? 0 : i);
       ++steps_done_;

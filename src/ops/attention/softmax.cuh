@@ -19,7 +19,7 @@ struct Page {
   PageRows<kBlocks> values;
 };
 
-// A softmax that takes pages as they come. A page that is wholly masked changes no bit of it, so a token's
+// A softmax that takes pages as they come. Masked values that are finite change no bit of it, so a token's
 // result does not depend on how far the step's other tokens see. kPair is 1 if only even tokens matter.
 template <class T, int kBlocks, int kPair>
 struct RunningSoftmax {
