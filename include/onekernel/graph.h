@@ -136,6 +136,8 @@ class Graph {
   // Row `index` of a matrix [rows, columns] for each token. `index` is an input.
   Value gather(Value matrix, Value index);
   // x [tokens, K] times the transpose of a matrix [N, K], in the matrix's dtype: x is rounded to it.
+  // Unless that is float16, a factor of x that is one number a token may be applied after the product,
+  // so the product without it must fit in float32.
   // Here and in `gather`, a matrix is a weight, a transposed weight, or matrices joined along axis 0.
   Value matmul(Value x, Value matrix);
   // Causal attention of q [tokens, heads, size] over k and v [tokens, kv heads, size] of this and earlier

@@ -10,6 +10,8 @@ namespace {
 
 // Nested views can multiply terms, and device code grows with them.
 constexpr int kMaxTerms = 4096;
+// Writing recurses, and must fit in a thread's stack.
+constexpr int kMaxDepth = 500;
 
 }  // namespace
 
@@ -22,7 +24,10 @@ int FormulaWriter::add(Term term) {
 int FormulaWriter::write(Value value, const IndexMap& index) {
   for (const auto& [known, term] : written_[value])
     if (known == index) return term;
+  require(++depth_ <= kMaxDepth, "{}: a chain of more than {} operations fuses into one formula",
+          scope_.graph[scope_.stored].scope, kMaxDepth);
   const int term = write_new(value, index);
+  --depth_;
   written_[value].emplace_back(index, term);
   return term;
 }

@@ -47,6 +47,7 @@ class FormulaWriter {
   std::map<Value, std::vector<std::pair<IndexMap, int>>> written_;
   std::map<Value, int> stats_;
   int stats_begun_ = 0;
+  int depth_ = 0;
 };
 
 }  // namespace onekernel

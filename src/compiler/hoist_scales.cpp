@@ -11,13 +11,17 @@ struct Factor {
 
 bool is_one_number_a_token(const Type& type) { return type.per_token && type.columns() == 1; }
 
+// A norm's scale is a few nodes from its matmul. Looking no further also bounds the recursion.
+constexpr int kDeepest = 16;
+
 // Returns `old` in the new graph, less the factors that this appends to `factors`.
-Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor>& factors) {
+Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor>& factors, int depth = 0) {
   const Node& node = graph[old];
   const std::size_t known = factors.size();
-  if (rewriter.uses().count(old) != 1 || !node.type.per_token) return rewriter.copy_of(old);
+  if (depth == kDeepest || rewriter.uses().count(old) != 1 || !node.type.per_token)
+    return rewriter.copy_of(old);
   if (node.as<prim::Cast>()) {
-    const Value rest = peel(graph, rewriter, node.inputs[0], factors);
+    const Value rest = peel(graph, rewriter, node.inputs[0], factors, depth + 1);
     return factors.size() > known ? rest : rewriter.copy_of(old);
   }
   const auto* elementwise = node.as<prim::Elementwise>();
@@ -30,13 +34,15 @@ Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor
     if (is_one_number_a_token(graph[node.inputs[side]].type) && other.per_token &&
         other.dims == node.type.dims) {
       factors.push_back({math, rewriter.copy_of(node.inputs[side])});
-      return peel(graph, rewriter, node.inputs[1 - side], factors);
+      return peel(graph, rewriter, node.inputs[1 - side], factors, depth + 1);
     }
   }
-  const Value a = peel(graph, rewriter, node.inputs[0], factors);
-  const Value b = math == Math::multiply ? peel(graph, rewriter, node.inputs[1], factors)
+  const Value a = peel(graph, rewriter, node.inputs[0], factors, depth + 1);
+  const Value b = math == Math::multiply ? peel(graph, rewriter, node.inputs[1], factors, depth + 1)
                                          : rewriter.copy_of(node.inputs[1]);
-  return factors.size() > known ? rewriter.graph().apply(math, a, b) : rewriter.copy_of(old);
+  if (factors.size() == known) return rewriter.copy_of(old);
+  // The product may come to be stored, and without its scale it can be too large for its old dtype.
+  return rewriter.graph().apply(math, rewriter.graph().cast(a, DType::float32), b);
 }
 
 }  // namespace

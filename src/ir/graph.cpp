@@ -11,8 +11,8 @@
 namespace onekernel {
 namespace {
 
-// Tasks index columns with 32 bits. A matrix may have more elements, since its rows are counted apart.
-constexpr std::int64_t kMaxColumns = std::int64_t{1} << 30;
+// Tasks index all 16 rows of an activation with 32 bits. A matrix is indexed with 64.
+constexpr std::int64_t kMaxColumns = std::int64_t{1} << 26;
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 40;
 
 void check_dims(const Type& type, std::string_view what) {
