@@ -1,6 +1,12 @@
 find_package(GTest QUIET)
 if(NOT TARGET GTest::gmock)
-  message(FATAL_ERROR "The C++ tests need GoogleTest: apt install libgmock-dev, or dnf install gmock-devel")
+  message(STATUS "GoogleTest is not installed (Debian has libgmock-dev), so it is downloaded")
+  include(FetchContent)
+  set(INSTALL_GTEST OFF)
+  # Release 1.17.0.
+  FetchContent_Declare(googletest
+    URL https://github.com/google/googletest/archive/52eb8108c5bdec04579160ae17225d66034bd723.tar.gz)
+  FetchContent_MakeAvailable(googletest)
 endif()
 
 # What several test programs share.
