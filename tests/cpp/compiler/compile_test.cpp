@@ -144,5 +144,15 @@ TEST(Compile, RefusesToPlanNothing) {
   EXPECT_TRUE(throws<InputError>([] { compile(decoder_graph(), cpu_target(1), 0); }, "cannot have 0 pages"));
 }
 
+TEST(Compile, RefusesAChainThatIsTooLongAndARowThatIsTooWide) {
+  Graph graph;
+  Value x = graph.input(TokenField::id);
+  EXPECT_THROW(graph.apply(Math::add, x, graph.weight("wide", {1 << 14, 1 << 14}, DType::float16)),
+               InputError);
+  for (int i = 0; i < 100'000; ++i) x = graph.apply(Math::sin, x);
+  graph.output("y", x);
+  EXPECT_THROW(compile(graph, cpu_target(1), 1), InputError);
+}
+
 }  // namespace
 }  // namespace onekernel::testing

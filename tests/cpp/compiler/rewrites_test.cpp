@@ -119,5 +119,20 @@ TEST(HoistScales, FreesAMatmulFromItsNormExceptInFloat16) {
   EXPECT_EQ(waiting(DType::float16), 1);
 }
 
+TEST(HoistScales, LeavesAnUnscaledProductTheRangeOfFloat32) {
+  Graph graph;
+  const Value id = graph.input(TokenField::id);
+  const Value x = graph.gather(graph.weight("table", {9, 4}, DType::float16), id);
+  const Value scaled = graph.apply(Math::multiply, x, graph.apply(Math::rsqrt, id));
+  const Value gained = graph.apply(Math::multiply, scaled, graph.weight("gain", {4}, DType::float16));
+  graph.output("y", graph.matmul(gained, graph.weight("matrix", {5, 4}, DType::bfloat16)));
+
+  const Graph hoisted = hoist_scales(graph);
+  Value matmul = hoisted.outputs().at("y");
+  ASSERT_FALSE(hoisted[matmul].as<prim::Matmul>());
+  while (!hoisted[matmul].as<prim::Matmul>()) matmul = hoisted[matmul].inputs[0];
+  EXPECT_EQ(hoisted[hoisted[matmul].inputs[0]].type.dtype, DType::float32);
+}
+
 }  // namespace
 }  // namespace onekernel::testing
