@@ -1,28 +1,16 @@
 #include "engine/host.h"
 
-#ifdef __linux__
-#include <sched.h>
-#endif
-
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
-#include <thread>
 
 #include "base/check.h"
+#include "runtime/cores.h"
 
 namespace onekernel {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-
-int allowed_cores() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 // A container may see every core and be given the time of only a few. Workers wait for each other, so one
 // that is throttled holds up all.
@@ -47,7 +35,7 @@ std::filesystem::path path_in(const char* variable) {
 
 int cpu_threads(const EngineOptions& options) {
   if (!options.threads) {
-    const std::int64_t cores = std::min<std::int64_t>(allowed_cores(), cores_in_quota());
+    const std::int64_t cores = std::min<std::int64_t>(usable_cores(), cores_in_quota());
     return static_cast<int>(std::clamp<std::int64_t>(cores, 1, kMaxThreads));
   }
   require(*options.threads >= 1 && *options.threads <= kMaxThreads, "threads is {}, but must be 1 to {}",
