@@ -22,8 +22,10 @@ class Source:
 
     def __init__(self, model: object, options: Options) -> None:
         self._options = options
-        self.folder = find_model(model, options.to_core())
-        self.checkpoint = _core.Checkpoint(self.folder, options.to_core())
+        folder = find_model(model, options.to_core())
+        self.checkpoint = _core.Checkpoint(folder, options.to_core())
+        # The chat template is read on first use, when the working directory may be another.
+        self.folder = folder.absolute()
 
     def start(self, tuning: _core.Tuning | None = None) -> _core.Engine:
         with reporting(self._options.to_core()) as options:

@@ -116,6 +116,13 @@ def test_malformed_messages_are_refused(tiny, messages):
         load_chat_template(tiny).render(messages)
 
 
+def test_a_relative_folder_outlives_a_change_of_directory(reciter, tmp_path, monkeypatch):
+    monkeypatch.chdir(reciter.parent)
+    llm = LLM(reciter.name, device="cpu")
+    monkeypatch.chdir(tmp_path)
+    assert llm.chat(HELLO, greedy(99, ignore_eos=False))[0].text == SCRIPT
+
+
 def test_chat_needs_a_template(folder):
     (folder / "tokenizer_config.json").unlink()
     with pytest.raises(InputError, match="no chat template"):
