@@ -61,6 +61,8 @@ class LLM:
             frontend=frontend,
         )
         self._source = Source(model, options)
+        # Read now, so that a damaged file is refused before the slow part, and the folder may then go.
+        _ = self._source.tokenizer
         self._engine = self._source.start()
 
     @property

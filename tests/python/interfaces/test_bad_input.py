@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shutil
 
 import pytest
 
@@ -117,6 +118,14 @@ def test_what_is_no_model_is_refused(model, words):
 def test_a_path_that_is_not_utf8_can_be_named_in_an_error(tmp_path):
     with refused("caf"):
         LLM(tmp_path / os.fsdecode(b"caf\xe9"))
+
+
+def test_a_damaged_tokenizer_is_refused_before_anything_is_loaded(tiny, tmp_path, caplog):
+    folder = shutil.copytree(tiny, tmp_path / "model")
+    (folder / "tokenizer.json").write_text("{")
+    with caplog.at_level("INFO", "onekernel"), refused("tokenizer.json"):
+        LLM(folder, device="cpu")
+    assert not caplog.records
 
 
 def test_weights_too_large_for_memory_are_refused(tmp_path, device):

@@ -126,6 +126,12 @@ def test_a_folder_without_a_tokenizer_works_with_ids(tmp_path, llm, device):
             needs_text()
 
 
+def test_text_still_comes_after_the_folder_is_deleted(reciter, tmp_path):
+    llm = LLM(shutil.copytree(reciter, tmp_path / "model"), device="cpu")
+    shutil.rmtree(tmp_path / "model")
+    assert llm.generate([[ord(">")]], greedy(99, ignore_eos=False))[0].text == SCRIPT
+
+
 def test_prompts_may_be_text_or_ids_alone_or_listed(llm):
     want = tokens(llm, [BOS, *b"hi"], greedy(8))
     several = llm.generate(["hi", (BOS, *b"hi"), np.array([BOS, *b"hi"])], greedy(8))
