@@ -31,6 +31,8 @@ class ChatTemplate:
             raise InputError(
                 f"the chat template has an error on line {error.lineno}: {one_line(error.message)}"
             ) from None
+        except (SyntaxError, RecursionError) as error:  # Jinja leaves some faults to Python's compiler
+            raise InputError(f"the chat template cannot be compiled: {one_line(error.args[0])}") from None
 
     def render(
         self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any] | None = None

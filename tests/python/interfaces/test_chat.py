@@ -93,6 +93,8 @@ def test_chat_adds_bos_once_and_keeps_template_syntax_as_text(reciter, device):
         ("{{ messages.append(1) }}", "unsafe"),
         ("{{ raise_exception('roles must\nalternate') }}", "roles must alternate"),
         ("\n{% for %}", "error on line 2"),
+        ("{% break %}", "'break' outside loop"),
+        pytest.param("{{" + "(" * 5000 + "}}", "cannot be compiled", id="deep"),
     ],
 )
 def test_a_template_that_fails_or_leaves_its_sandbox_is_refused(folder, template, words):
