@@ -1,5 +1,6 @@
 """The Python interface to an engine."""
 
+import numbers
 import os
 import reprlib
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -88,7 +89,7 @@ class LLM:
                 f"the prompts are {reprlib.repr(prompts)}, but must be text or a list of prompts"
             )
         listed: list[Any] = [prompts] if isinstance(prompts, str) else list(prompts)
-        if listed and all(isinstance(item, int) for item in listed):
+        if listed and all(isinstance(item, numbers.Integral) for item in listed):
             listed = [listed]
         requests = [self._request(prompt, sampling_params) for prompt in listed]
         return [request.run(self._engine) for request in requests]

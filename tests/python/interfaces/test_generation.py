@@ -132,6 +132,10 @@ def test_text_still_comes_after_the_folder_is_deleted(reciter, tmp_path):
     assert llm.generate([[ord(">")]], greedy(99, ignore_eos=False))[0].text == SCRIPT
 
 
+def test_an_array_of_ids_is_one_prompt_as_a_list_is(llm):
+    assert llm.generate(np.array([5, 6]), greedy(4)) == llm.generate([[5, 6]], greedy(4))
+
+
 def test_prompts_may_be_text_or_ids_alone_or_listed(llm):
     want = tokens(llm, [BOS, *b"hi"], greedy(8))
     several = llm.generate(["hi", (BOS, *b"hi"), np.array([BOS, *b"hi"])], greedy(8))
