@@ -1,6 +1,7 @@
 """Text to token ids and back, by a folder's tokenizer.json."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,8 @@ class Tokenizer:
         """`added_tokens` is tokenizer_config.json's added_tokens_decoder."""
         import tokenizers
 
-        try:
+        with _blaming_the_file("be read"):
             self._tokenizer = tokenizers.Tokenizer.from_str(definition)
-        except Exception as error:  # the library raises no narrower kind
-            raise InputError(f"tokenizer.json cannot be read: {one_line(error)}") from None
         # A file saved during training may still ask for these, and they would change a prompt.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -47,10 +46,8 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the prompt is not valid Unicode at character {error.start}") from None
-        try:
+        with _blaming_the_file("encode the prompt"):
             return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
-        except Exception as error:
-            raise InputError(f"tokenizer.json cannot encode the prompt: {one_line(error)}") from None
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids))
@@ -58,6 +55,17 @@ class Tokenizer:
     def has_text(self, token_id: int) -> bool:
         """False for special tokens, and for the rows that pad an embedding table."""
         return token_id not in self._special and self._tokenizer.id_to_token(token_id) is not None
+
+
+@contextlib.contextmanager
+def _blaming_the_file(action: str) -> Iterator[None]:
+    """The library raises a bare Exception, or for a panic a BaseException that cannot be imported."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise InputError(f"tokenizer.json cannot {action}: {one_line(error)}") from None
 
 
 def load_tokenizer(folder: Path) -> Tokenizer | None:

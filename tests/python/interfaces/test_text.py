@@ -98,6 +98,13 @@ def test_a_damaged_tokenizer_file_is_refused_by_name(tmp_path, contents):
         load_tokenizer(tmp_path)
 
 
+def test_a_tokenizer_file_that_makes_its_library_panic_is_refused_by_name(tiny):
+    definition = json.loads((tiny / "tokenizer.json").read_text())
+    definition["post_processor"]["special_tokens"] = {}
+    with pytest.raises(InputError, match=r"^tokenizer\.json.*$"):
+        Tokenizer(json.dumps(definition)).encode("hello")
+
+
 @pytest.mark.parametrize("model", ["whole_real_model", "real_gpt2"])
 def test_a_real_tokenizer_encodes_as_in_transformers(model, request):
     folder = request.getfixturevalue(model)
