@@ -42,11 +42,14 @@ class ChatTemplate:
             raise InputError(f"the messages are {reprlib.repr(messages)}, but must be a list of at least one")
         plain = [_plain(index, message) for index, message in enumerate(messages)]
         try:
-            return self._template.render(
+            text = self._template.render(
                 {"add_generation_prompt": True, **(variables or {}), "messages": plain}
             )
         except Exception as error:  # a template is a program, and can raise anything
             raise InputError(f"the chat template failed on these messages: {one_line(error)}") from None
+        if not text.strip():
+            raise InputError("the chat template makes no text of these messages: check their roles")
+        return text
 
 
 def load_chat_template(folder: Path) -> ChatTemplate | None:

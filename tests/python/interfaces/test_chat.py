@@ -93,6 +93,7 @@ def test_chat_adds_bos_once_and_keeps_template_syntax_as_text(reciter, device):
         ("{{ messages.append(1) }}", "unsafe"),
         ("{{ raise_exception('roles must\nalternate') }}", "roles must alternate"),
         ("\n{% for %}", "error on line 2"),
+        ("{% for m in messages if m.role == 'human' %}{{ m.content }}{% endfor %}", "no text"),
         ("{% break %}", "'break' outside loop"),
         pytest.param("{{" + "(" * 5000 + "}}", "cannot be compiled", id="deep"),
     ],
