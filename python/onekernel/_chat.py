@@ -56,8 +56,8 @@ def load_chat_template(folder: Path) -> ChatTemplate | None:
     config = read_json(folder / "tokenizer_config.json")
     source = read_text(folder / "chat_template.jinja") or config.get("chat_template")
     if isinstance(source, list):
-        named = {entry.get("name"): entry.get("template") for entry in source if isinstance(entry, dict)}
-        source = named.get("default", source)
+        defaults = [entry for entry in source if isinstance(entry, dict) and entry.get("name") == "default"]
+        source = defaults[-1].get("template") if defaults else source
     if not source:
         return None
     if not isinstance(source, str):

@@ -68,6 +68,14 @@ def test_a_template_renders_as_in_transformers_wherever_it_is_kept(folder, place
     assert load_chat_template(folder).render(CONVERSATION, {"thinking": 3}) == want
 
 
+@pytest.mark.parametrize("name", ["rag", []])
+def test_a_list_of_templates_needs_a_default(folder, name):
+    with edit_json(folder, "tokenizer_config.json") as config:
+        config["chat_template"] = [{"name": name, "template": "no"}]
+    with pytest.raises(InputError, match='one named "default"'):
+        load_chat_template(folder)
+
+
 def test_an_old_folder_takes_its_special_tokens_from_their_own_file(folder):
     (folder / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "<end>"}}))
     assert render_with(folder, "{{ bos_token }}{{ eos_token }}") == "<s><end>"
