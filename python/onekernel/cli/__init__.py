@@ -24,6 +24,9 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if sys.stdout is None:
+        print("error: standard output is closed", file=sys.stderr)
+        return _FAILURE
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model may write what the locale has no character for
     handler = logging.StreamHandler()

@@ -63,6 +63,8 @@ def chat(
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
 ) -> None:
     """Hold a conversation, a line for each message."""
+    if sys.stdin is None:
+        raise InputError("standard input is closed, and chat reads its messages there")
     source = Source(model, options)
     source.require_chat_template()
     source.require_tokenizer("a conversation")

@@ -195,6 +195,15 @@ def test_bad_input_exits_2_with_one_line_before_anything_is_loaded(cli, tiny, ar
     cli(*(word.replace("MODEL", str(tiny)) for word in arguments.split())).assert_refused(words)
 
 
+@pytest.mark.parametrize(("stream", "status"), [("stdin", 2), ("stdout", 1)])
+def test_a_closed_stream_gives_one_line(cli, reciter, monkeypatch, stream, status):
+    with monkeypatch.context() as patch:
+        patch.setattr(f"sys.{stream}", None)
+        outcome = cli("chat", reciter, "--device", "cpu")
+    assert (outcome.status, outcome.err.count("\n")) == (status, 1)
+    assert "is closed" in outcome.err
+
+
 def test_a_full_disk_exits_1_with_one_line(tiny):
     with open("/dev/full", "w") as full:  # noqa: PTH123
         outcome = finish(start_python("-m", "onekernel", "explain", tiny, "--target", "cpu", stdout=full))
