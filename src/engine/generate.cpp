@@ -78,6 +78,13 @@ Completion Engine::State::generate(std::span<const std::int32_t> prompt, const S
     launch.on_token = [&](std::int32_t id) { return collector.add(id); };
     ++completion.launches;
     backend->run(launch);
+    // A row of NaN chooses token 0, and a NaN in the KV cache spoils every later row. So a last token of 0 is
+    // when the logits are worth a look. Of a later step than the prompt's, only row 0 is written.
+    if (completion.finish_reason != FinishReason::abort && completion.token_ids.back() == 0) {
+      const bool one_step = completion.token_ids.size() == 1 && stops.size() <= kMaxStopIds;
+      const int row = one_step ? (request.prompt_length - 1) % request.prompt_width : 0;
+      static_cast<void>(sample(backend->read(logits, {row, row + 1}), params, 0));
+    }
   } else {
     const std::uint64_t seed = params.seed ? *params.seed : fresh_seed();
     std::int32_t id = 0;

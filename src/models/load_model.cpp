@@ -67,6 +67,8 @@ Model load_model(const fs::path& folder, const LoadOptions& options) {
 
   StoredTensors tensors;
   if (!options.random_weights) {
+    require(!is_present(folder / "adapter_config.json"),
+            "adapter_config.json: adapters are not supported: merge it into the weights first");
     if (const fs::path path = folder / "generation_config.json"; is_present(path))
       apply_generation_config(config, Json::read(path, kMaxConfigBytes));
     tensors = open_checkpoint(folder);

@@ -102,6 +102,11 @@ def test_a_missing_shard_is_named(tmp_path):
     assert_refused(folder, shard.name, "missing")
 
 
+def test_an_adapter_beside_the_weights_is_not_ignored(model):
+    (model / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert_refused(model, "adapter_config.json", "merge")
+
+
 def test_an_lfs_pointer_says_to_pull(model):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 269060552\n"
     (model / "model.safetensors").write_text(pointer)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from onekernel import LLM, InputError, SamplingParams
+from onekernel import LLM, Error, InputError, SamplingParams
 from support.interfaces import (
     BOS,
     CONTEXT,
@@ -19,7 +19,7 @@ from support.interfaces import (
     start_python,
 )
 from support.oracle import random_ids, reference
-from support.tiny import make_checkpoint
+from support.tiny import edit_tensors, make_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -277,3 +277,12 @@ class TestSampling:
         first, second = llm.generate([[5], [5]], SamplingParams(ignore_eos=True))
         assert len(first.token_ids) == 16
         assert first.token_ids != second.token_ids
+
+
+@pytest.mark.parametrize(("temperature", "max_tokens"), [(0, 1), (0, 5), (1, 5)])
+def test_logits_that_are_nan_are_an_error_and_not_a_completion(tmp_path, device, temperature, max_tokens):
+    with edit_tensors(make_checkpoint(tmp_path)) as tensors:
+        tensors["model.norm.weight"][3] = float("nan")
+    params = SamplingParams(max_tokens=max_tokens, temperature=temperature)
+    with pytest.raises(Error, match="not finite"):
+        LLM(tmp_path, device=device).generate([[5, 6, 7]], params)
