@@ -22,13 +22,20 @@ _SMALL_FILES = [
 ]
 
 
+def _can_be_a_path(name: str) -> bool:
+    try:
+        return bool(name) and b"\0" not in os.fsencode(name)
+    except UnicodeEncodeError:
+        return False
+
+
 def find_model(model: object, options: _core.EngineOptions) -> Path:
     """With random weights, only config.json is fetched."""
     if not isinstance(model, str | os.PathLike):
         kind = type(model).__name__
         raise InputError(f"a model object ({kind}) is not supported yet: give a Hugging Face id or a folder")
     name = os.fsdecode(model)
-    if not name or "\0" in name:
+    if not _can_be_a_path(name):
         raise InputError(f"the model is {name!r}, but must be a Hugging Face id or a folder")
     # Unlike Path's methods, these never raise.
     folder = os.path.expanduser(name)  # noqa: PTH111

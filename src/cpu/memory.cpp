@@ -86,8 +86,7 @@ Memory::Memory(std::int64_t bytes, std::int64_t weight_bytes)
     const std::string reason = std::generic_category().message(errno);
     fail<InputError>(
         "cannot reserve {:.2f} GB of memory for the weights and the KV cache ({}): use a shorter context or "
-        "a "
-        "smaller model",
+        "a smaller model",
         gigabytes(bytes), reason);
   }
   void* start = mapping_;

@@ -133,3 +133,8 @@ def test_weights_too_large_for_memory_are_refused(tmp_path, device):
         config.update(hidden_size=16384, intermediate_size=262144, num_hidden_layers=400)  # 10 TB
     with refused("GB"):
         LLM(tmp_path, device=device, random_weights=True)
+
+
+def test_a_model_name_that_no_path_can_hold_is_refused():
+    with pytest.raises(InputError, match="must be a Hugging Face id or a folder"):
+        LLM("model\ud800")
