@@ -14,6 +14,11 @@ int count_of(const Container& items) {
   return static_cast<int>(items.size());
 }
 
+template <class Container>
+bool has_index(const Container& items, int index) {
+  return index >= 0 && index < count_of(items);
+}
+
 // The index of `item`, which is appended unless an equal one is there.
 template <class T>
 int intern(std::vector<T>& items, T item) {

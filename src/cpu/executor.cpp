@@ -24,7 +24,7 @@ Executor::Executor(const Plan& plan, std::byte* memory, Instructions instruction
       events_(plan.events.size()),
       workers_(plan.workers.size()) {
   std::mt19937_64 any;  // if one order gets to the end, they all do
-  random_order(plan, any);
+  random_order(plan, describer_of(plan), any);
 
   const Program& program = plan.program;
   const auto address = [&](int tensor) {
@@ -78,7 +78,7 @@ void Executor::run_worker(int worker, const Tokens& tokens, bool spins, TaskTime
 
 void Executor::run_shuffled(const Tokens& tokens, std::mt19937_64& random, TaskTimes* times) {
   poison(Role::activation);
-  for (const int task : random_order(plan_, random)) {
+  for (const int task : random_order(plan_, describer_of(plan_), random)) {
     if (times != nullptr) times[task].started = times[task].inputs_ready = now();
     run_task(task, tokens, workers_.front().scratch);
     if (times != nullptr) times[task].finished = now();

@@ -8,14 +8,14 @@
 
 namespace onekernel::cpu {
 
-std::vector<std::vector<int>> events_by_producer(const Plan& plan) {
+std::vector<std::vector<int>> events_by_producer(const TaskGraph& plan) {
   std::vector<std::vector<int>> events(plan.tasks.size());
   for (int event = 0; event < count_of(plan.events); ++event)
     for (const int task : plan.events[event].producers) events[task].push_back(event);
   return events;
 }
 
-std::vector<int> random_order(const Plan& plan, std::mt19937_64& random) {
+std::vector<int> random_order(const TaskGraph& plan, const DescribeTask& describe, std::mt19937_64& random) {
   const std::vector<std::vector<int>> signals = events_by_producer(plan);
   std::vector<int> missing;  // producers of each event
   missing.reserve(plan.events.size());
@@ -47,8 +47,7 @@ std::vector<int> random_order(const Plan& plan, std::mt19937_64& random) {
   }
   for (int worker = 0; worker < count_of(plan.workers); ++worker)
     if (const std::vector<int>& tasks = plan.workers[worker].tasks; done[worker] < count_of(tasks))
-      fail<InternalError>("{} on worker {} would wait for ever", describe_task(plan, tasks[done[worker]]),
-                          worker);
+      fail<InternalError>("{} on worker {} would wait for ever", describe(tasks[done[worker]]), worker);
   return order;
 }
 

@@ -52,28 +52,32 @@ std::string describe_task(const Plan& plan, int task) {
                      found.columns.begin, found.columns.end);
 }
 
-std::string to_string(const Plan& plan) {
-  std::string text =
-      fmt::format("plan for {}: {} workers, {} ring slots, {} bytes of scratch\n", plan.target.architecture,
-                  plan.workers.size(), plan.ring_slots, plan.scratch_bytes);
-  for (int index = 0; index < count_of(plan.tasks); ++index) {
-    const Task& task = plan.tasks[index];
-    text += fmt::format("{}:{}{}{}\n", describe_task(plan, index), clause("reads", task.reads),
+std::string to_string(const TaskGraph& graph, const DescribeTask& describe) {
+  std::string text;
+  for (int index = 0; index < count_of(graph.tasks); ++index) {
+    const Task& task = graph.tasks[index];
+    text += fmt::format("{}:{}{}{}\n", describe(index), clause("reads", task.reads),
                         clause("writes", task.writes), clause("waits for events", task.waits));
   }
-  for (int index = 0; index < count_of(plan.events); ++index) {
-    const Event& event = plan.events[index];
+  for (int index = 0; index < count_of(graph.events); ++index) {
+    const Event& event = graph.events[index];
     text += fmt::format("event {}: {}, after tasks{}\n", index,
                         event.hand_off == HandOff::polled ? "polled" : "counted", list(event.producers));
   }
-  for (int index = 0; index < count_of(plan.workers); ++index) {
-    const Worker& worker = plan.workers[index];
+  for (int index = 0; index < count_of(graph.workers); ++index) {
+    const Worker& worker = graph.workers[index];
     text += fmt::format("worker {}:{}\n", index, clause("tasks", worker.tasks));
     for (const Load& load : worker.loads)
       text += fmt::format("  load for task {}: {} tiles of {} bytes at {}, queue depth {}\n", load.task,
                           load.tiles, load.tile_bytes, load.offset, load.queue_depth);
   }
-  return text + describe_layout(plan);
+  return text;
+}
+
+std::string to_string(const Plan& plan) {
+  return fmt::format("plan for {}: {} workers, {} ring slots, {} bytes of scratch\n",
+                     plan.target.architecture, plan.workers.size(), plan.ring_slots, plan.scratch_bytes) +
+         to_string(plan, describer_of(plan)) + describe_layout(plan);
 }
 
 std::int64_t bytes_per_step(const Program& program, std::int64_t position) {

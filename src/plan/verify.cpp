@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "plan/rehearsal.h"
 #include "plan/verify_memory.h"
 
 namespace onekernel {
@@ -14,11 +15,6 @@ template <class... Args>
 [[noreturn]] void refuse(const Plan& plan, int task, fmt::format_string<Args...> format, Args&&... args) {
   fail<InternalError>("plan: {} {}", describe_task(plan, task),
                       fmt::format(format, std::forward<Args>(args)...));
-}
-
-template <class Container>
-bool has_index(const Container& items, int index) {
-  return index >= 0 && index < count_of(items);
 }
 
 void verify_region(const Plan& plan, int task, const Region& region, bool written) {
@@ -44,41 +40,12 @@ void verify_references(const Plan& plan) {
     ensure(has_index(program.bodies, stage.body), "plan: stage {} has no body", stage.name);
   for (const auto& [name, tensor] : program.outputs)
     ensure(has_index(program.tensors, tensor), "plan: output {} has no tensor", name);
-  for (const Event& event : plan.events)
-    for (const int task : event.producers)
-      ensure(has_index(plan.tasks, task), "plan: an event waits for task {}, which does not exist", task);
   for (int index = 0; index < count_of(plan.tasks); ++index) {
     const Task& task = plan.tasks[index];
     ensure(has_index(program.stages, task.stage), "plan: task {} has no stage", index);
-    for (const int event : task.waits)
-      if (!has_index(plan.events, event))
-        refuse(plan, index, "waits for event {}, which does not exist", event);
     for (const Region& region : task.reads) verify_region(plan, index, region, false);
     for (const Region& region : task.writes) verify_region(plan, index, region, true);
   }
-}
-
-// Where a task runs: `rank` tasks come before it on its worker.
-struct Place {
-  int worker = -1;
-  int rank = 0;
-};
-
-std::vector<Place> find_places(const Plan& plan) {
-  ensure(count_of(plan.workers) <= plan.target.workers, "plan: it has {} workers but the target has {}",
-         plan.workers.size(), plan.target.workers);
-  std::vector<Place> places(plan.tasks.size());
-  for (int worker = 0; worker < count_of(plan.workers); ++worker) {
-    int rank = 0;
-    for (const int task : plan.workers[worker].tasks) {
-      ensure(has_index(places, task), "plan: worker {} has task {}, which does not exist", worker, task);
-      if (places[task].worker >= 0) refuse(plan, task, "is placed twice");
-      places[task] = {worker, rank++};
-    }
-  }
-  for (int task = 0; task < count_of(places); ++task)
-    if (places[task].worker < 0) refuse(plan, task, "is on no worker");
-  return places;
 }
 
 struct Write {
@@ -119,93 +86,18 @@ std::span<const Write> covering(const std::vector<Write>& row, Interval columns)
   return {holder(columns.begin), last + 1};
 }
 
-// Two vector clocks. Each says how many of each worker's tasks are behind some point of the step.
-struct Past {
-  std::vector<int> finished;  // through any hand-off
-  std::vector<int> visible;   // through counted ones alone, so that all their writes can be read
-
-  explicit Past(std::size_t workers) : finished(workers), visible(workers) {}
-
-  void include(const Past& other, HandOff hand_off) {
-    raise(finished, other.finished);
-    if (hand_off == HandOff::counted) raise(visible, other.visible);
-  }
-
- private:
-  static void raise(std::span<int> clock, std::span<const int> other) {
-    for (std::size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
-  }
-};
-
-// Plays a step in one legal order. The clocks hold only what every legal order guarantees, so a read that
-// passes here is safe in all of them.
-class Rehearsal {
+// Holds each task's reads against what is sure to come before it.
+class ReadChecker {
  public:
-  Rehearsal(const Plan& plan, const Writes& writes)
-      : plan_(plan),
-        writes_(writes),
-        workers_(plan.workers.size(), Past(plan.workers.size())),
-        events_(plan.events.size(), {Past(plan.workers.size())}),
-        produces_(plan.tasks.size()),
-        polled_by_(plan.tasks.size(), -1) {
-    for (int event = 0; event < count_of(events_); ++event) {
-      events_[event].missing = count_of(plan.events[event].producers);
-      for (const int task : plan.events[event].producers) produces_[task].push_back(event);
-    }
-  }
+  ReadChecker(const Plan& plan, const Writes& writes)
+      : plan_(plan), writes_(writes), polled_by_(plan.tasks.size(), -1) {}
 
-  void play() {
-    for (int worker = 0; worker < count_of(workers_); ++worker) awake_.push_back(worker);
-    while (!awake_.empty()) {
-      const int worker = awake_.back();
-      awake_.pop_back();
-      advance(worker);
-    }
-    for (int worker = 0; worker < count_of(workers_); ++worker)
-      if (next_task(worker) >= 0) refuse_cycle(worker);
+  void operator()(int task, const Past& past) {
+    for (const Region& region : plan_.tasks[task].reads) verify_read(task, region, past);
+    verify_polled_waits(task);
   }
 
  private:
-  struct Pending {
-    Past past;
-    int missing = 0;            // producers
-    std::vector<int> sleepers;  // workers
-  };
-
-  [[nodiscard]] int next_task(int worker) const {
-    const std::vector<int>& tasks = plan_.workers[worker].tasks;
-    const int rank = workers_[worker].finished[worker];
-    return rank < count_of(tasks) ? tasks[rank] : -1;
-  }
-
-  [[nodiscard]] int unmet_event(int task) const {
-    for (const int event : plan_.tasks[task].waits)
-      if (events_[event].missing > 0) return event;
-    return -1;
-  }
-
-  void advance(int worker) {
-    Past& past = workers_[worker];
-    for (int task = next_task(worker); task >= 0; task = next_task(worker)) {
-      if (const int event = unmet_event(task); event >= 0) {
-        events_[event].sleepers.push_back(worker);
-        return;
-      }
-      for (const int event : plan_.tasks[task].waits)
-        past.include(events_[event].past, plan_.events[event].hand_off);
-      for (const Region& region : plan_.tasks[task].reads) verify_read(task, region, past);
-      verify_polled_waits(task);
-
-      past.visible[worker] = ++past.finished[worker];
-      for (const int event : produces_[task]) {
-        Pending& pending = events_[event];
-        pending.past.include(past, plan_.events[event].hand_off);
-        if (--pending.missing == 0)
-          awake_.insert(awake_.end(), pending.sleepers.begin(), pending.sleepers.end());
-      }
-    }
-  }
-
   void verify_read(int task, const Region& region, const Past& past) {
     const std::string& name = plan_.program.tensors[region.tensor].name;
     const std::span<const Write> writes = covering(writes_[region.tensor], region.columns);
@@ -237,28 +129,9 @@ class Rehearsal {
     }
   }
 
-  // Follows the waits from a stuck worker until they come round, so that the tasks named are in the cycle.
-  [[noreturn]] void refuse_cycle(int worker) const {
-    const std::vector<Place> places = find_places(plan_);
-    std::vector<bool> seen(workers_.size());
-    while (true) {
-      const int task = next_task(worker);
-      const int producer = *std::ranges::find_if(plan_.events[unmet_event(task)].producers, [&](int other) {
-        return places[other].rank >= workers_[places[other].worker].finished[places[other].worker];
-      });
-      if (seen[worker]) refuse(plan_, task, "waits in a cycle, for {}", describe_task(plan_, producer));
-      seen[worker] = true;
-      worker = places[producer].worker;
-    }
-  }
-
   const Plan& plan_;
   const Writes& writes_;
-  std::vector<Past> workers_;
-  std::vector<Pending> events_;
-  std::vector<std::vector<int>> produces_;  // for each task, its events
-  std::vector<int> polled_by_;              // for each task, the latest task that polled its data
-  std::vector<int> awake_;                  // workers
+  std::vector<int> polled_by_;  // for each task, the latest task that polled its data
 };
 
 }  // namespace
@@ -266,8 +139,10 @@ class Rehearsal {
 void verify(const Plan& plan) {
   verify_layout(plan);
   verify_references(plan);
-  const Writes writes = sort_writes(plan, find_places(plan));
-  Rehearsal(plan, writes).play();
+  const DescribeTask describe = describer_of(plan);
+  const std::vector<Place> places = find_places(plan, plan.target.workers, describe);
+  const Writes writes = sort_writes(plan, places);
+  rehearse(plan, places, describe, ReadChecker(plan, writes));
   for (const auto& [name, tensor] : plan.program.outputs)
     ensure(!covering(writes[tensor], {0, plan.program.tensors[tensor].columns}).empty(),
            "plan: output {} is not wholly written", name);
