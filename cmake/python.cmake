@@ -5,7 +5,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/bindings/module.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${bindings})
 target_include_directories(_core PRIVATE src)
 target_compile_definitions(_core PRIVATE ONEKERNEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE onekernel ${ONEKERNEL_DEPENDENCIES})

@@ -1,4 +1,4 @@
-// onekernel._core, which is private to the package. python/onekernel/_core.pyi declares its types.
+// onekernel._core, which is private to the package. python/onekernel/_core/ declares its types.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
@@ -11,6 +11,7 @@
 
 #include <cstring>
 
+#include "bindings.h"
 #include "engine/internals.h"
 #include "worker.h"
 
@@ -244,4 +245,6 @@ NB_MODULE(_core, m) {
   python::bind_checkpoint(m);
   python::bind_results(m);
   python::bind_engine(m);
+  nanobind::module_ tensor = m.def_submodule("tensor");
+  python::bind_tensor(tensor);
 }

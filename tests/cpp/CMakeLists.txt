@@ -22,7 +22,7 @@ if(support_sources)
 endif()
 
 # The folders mirror src/, and each is one program.
-foreach(folder base ir plan compiler runtime cpu cuda models engine)
+foreach(folder base ir plan compiler runtime cpu cuda models engine tensor)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
     add_executable(${folder}_tests ${test_sources})

@@ -1,0 +1,223 @@
+#include "tensor/compiler/choose_cuts.h"
+
+#include <algorithm>
+
+#include "base/util.h"
+
+namespace onekernel::tensor {
+namespace {
+
+// The most nodes that a value may expand to, counting shared ones each time. This bounds a body's code, and
+// the recursion that writes it.
+constexpr std::int64_t kMostNodes = 600;
+// Writing an element and reading it again, in terms.
+constexpr double kStoreWork = 3;
+
+bool is_view(const Node& node) { return node.as<prim::Reshape>() || node.as<prim::View>(); }
+
+// The scatters that lead from an argument's old value to its new one, last first, or none.
+std::vector<Value> scatter_chain(const Graph& graph, const Argument& argument) {
+  std::vector<Value> chain;
+  if (!argument.input || !argument.result) return chain;
+  Value value = unshaped(graph, *argument.result);
+  for (; graph[value].as<prim::Scatter>(); value = unshaped(graph, graph[value].inputs[0]))
+    chain.push_back(value);
+  if (value != *argument.input) chain.clear();
+  return chain;
+}
+
+class Chooser {
+ public:
+  Chooser(const Graph& graph, const Speeds& speeds) : graph_(graph), speeds_(speeds), facts_(graph.size()) {}
+
+  Cuts run() && {
+    find_users();
+    for (Value value = 0; value < graph_.size(); ++value) measure_level(value);
+    for (Value value = 0; value < graph_.size(); ++value)
+      if (facts_[value].uses > 0) measure(value);
+    for (Value value = graph_.size() - 1; value >= 0; --value)
+      if (facts_[value].uses > 0) decide(value);
+    for (int argument = 0; argument < count_of(graph_.arguments()); ++argument) place_assignment(argument);
+    return std::move(cuts_);
+  }
+
+ private:
+  struct Facts {
+    std::vector<Value> users;
+    int uses = 0;   // by those, and as a result
+    int level = 0;  // matmuls on the longest path to it, itself included
+    bool in_epilogue = false;
+    bool in_chain = false;   // of scatters into an assigned input
+    std::int64_t nodes = 1;  // that it expands to
+    double work = 0;         // for one element, unless it is stored
+    // How many elements each stage asks for. A stage is named by the value that it stores.
+    std::map<Value, double> demand;
+  };
+
+  void store(Value value) { cuts_.stored.emplace(value, kNoMatmul); }
+  [[nodiscard]] bool is_stored(Value value) const { return cuts_.stored.contains(value); }
+
+  void find_users() {
+    for (const Argument& argument : graph_.arguments()) {
+      if (!argument.result || argument.type.size() == 0) continue;
+      const std::vector<Value> chain = scatter_chain(graph_, argument);
+      for (const Value scatter : chain) facts_[scatter].in_chain = true;
+      const Value result = chain.empty() ? *argument.result : chain.front();
+      ++facts_[result].uses;
+      store(result);
+    }
+    for (Value value = graph_.size() - 1; value >= 0; --value) {
+      if (facts_[value].uses == 0) continue;
+      for (const Value input : graph_[value].inputs) {
+        facts_[input].users.push_back(value);
+        ++facts_[input].uses;
+      }
+    }
+  }
+
+  void measure_level(Value value) {
+    int& level = facts_[value].level;
+    for (const Value input : graph_[value].inputs) level = std::max(level, facts_[input].level);
+    if (graph_[value].as<prim::Matmul>()) ++level;
+  }
+
+  // Makes the cuts that there is no choice about.
+  void measure(Value value) {
+    const Node& node = graph_[value];
+    Facts& own = facts_[value];
+    if (node.as<prim::Matmul>()) return add_epilogue(value);
+    if (node.as<prim::Scatter>() || has_many_parts(node) || is_long_reduction(graph_, node)) store(value);
+    own.work = is_view(node) || node.inputs.empty() ? 0 : 1;
+    for (const Value input : node.inputs) {
+      own.nodes += is_stored(input) ? 1 : facts_[input].nodes;
+      own.work += is_stored(input) ? 0 : facts_[input].work;
+    }
+    if (own.nodes > kMostNodes && !own.in_epilogue) store(value);
+  }
+
+  // An epilogue reaches as far as all uses of the product flow through one value, in the product's order.
+  // It takes in nothing of the matmul's own level, which would make siblings wait for each other.
+  void add_epilogue(Value matmul) {
+    std::set<Value> inside{matmul};
+    std::set<Value> next(facts_[matmul].users.begin(), facts_[matmul].users.end());
+    int open_uses = facts_[matmul].uses;
+    Value end = matmul;
+    while (!next.empty() && count_of(inside) < kMostNodes) {
+      const Value value = next.extract(next.begin()).value();
+      const Node& node = graph_[value];
+      const auto is_there = [&](Value input) {
+        return inside.contains(input) || facts_[input].level < facts_[matmul].level;
+      };
+      if (!(node.as<prim::Apply>() || node.as<prim::Cast>() || node.as<prim::Reshape>()) ||
+          !std::ranges::all_of(node.inputs, is_there))
+        break;
+      for (const Value input : node.inputs) open_uses -= inside.contains(input) ? 1 : 0;
+      if (open_uses == 0) end = value;
+      inside.insert(value);
+      open_uses += facts_[value].uses;
+      next.insert(facts_[value].users.begin(), facts_[value].users.end());
+    }
+    for (const Value value : inside) facts_[value].in_epilogue = value <= end;
+    cuts_.stored[end] = matmul;
+  }
+
+  // Whether computing it again for every use costs more than a stage of its own.
+  [[nodiscard]] bool worth_storing(Value value) const {
+    const Node& node = graph_[value];
+    const Facts& own = facts_[value];
+    if (own.in_epilogue || is_view(node)) return false;
+    const auto size = static_cast<double>(node.type.size());
+    double repeats = -size;
+    for (const auto& [stage, elements] : own.demand) repeats += elements;
+    if (node.as<prim::Reduce>()) repeats *= static_cast<double>(graph_[node.inputs[0]].type.dims.back());
+    return repeats * own.work > speeds_.hand_off * speeds_.workers + kStoreWork * size;
+  }
+
+  // How many elements of an operand one element of the node takes.
+  [[nodiscard]] double share(const Node& node, int operand) const {
+    const Dims& dims = node.type.dims;
+    if (node.as<prim::Reduce>()) return static_cast<double>(graph_[node.inputs[0]].type.dims.back());
+    if (const auto* view = node.as<prim::View>()) {
+      // What is the same along a row is computed once for it.
+      double repeats = 1;
+      for (int axis = count_of(dims) - 1; axis >= 0 && view->walks[axis].step == 0; --axis)
+        repeats *= static_cast<double>(dims[axis]);
+      return 1 / repeats;
+    }
+    if (!node.as<prim::Matmul>() && !node.as<prim::Scatter>()) return 1;
+    std::int64_t times = 1;
+    if (node.as<prim::Matmul>()) {
+      // Each tile evaluates its rows of the left operand, and its columns of the right one.
+      const std::int64_t rows = dims.end()[-2];
+      const std::int64_t workers = ceil_div(speeds_.workers, node.type.size() / rows / dims.back());
+      times = rows > kFewRows ? ceil_div(operand == 0 ? dims.back() : rows, kMatmulSide)
+              : operand == 0  ? std::min(ceil_div(dims.back(), 8), workers)
+                              : 1;
+    }
+    return static_cast<double>(times) * static_cast<double>(graph_[node.inputs[operand]].type.size()) /
+           static_cast<double>(node.type.size());
+  }
+
+  void decide(Value value) {
+    const Node& node = graph_[value];
+    if (worth_storing(value)) store(value);
+    const std::map<Value, double> own{{value, static_cast<double>(node.type.size())}};
+    // The base of a scatter in a chain is stored or an input, and is not read unless the chain fails.
+    for (int i = facts_[value].in_chain ? 1 : 0; i < count_of(node.inputs); ++i) {
+      for (const auto& [stage, elements] : is_stored(value) ? own : facts_[value].demand) {
+        double& demand = facts_[node.inputs[i]].demand[stage];
+        demand = std::max(demand, elements * share(node, i));
+      }
+    }
+  }
+
+  [[nodiscard]] Value last_reader(Value value) const {
+    const std::map<Value, double>& demand = facts_[value].demand;
+    return std::max(demand.empty() ? -1 : demand.rbegin()->first, is_stored(value) ? value : -1);
+  }
+
+  void place_assignment(int index) {
+    const Argument& argument = graph_.arguments()[index];
+    if (!argument.input || !argument.result || argument.type.size() == 0) return;
+    const std::vector<Value> chain = scatter_chain(graph_, argument);
+    const Value result = chain.empty() ? *argument.result : chain.front();
+    if (cuts_.assigned.contains(result) || graph_[result].as<prim::Input>()) return;
+    if (chain.empty()) {
+      if (last_reader(*argument.input) < result) cuts_.assigned[result] = index;
+      return;
+    }
+    for (const Value scatter : chain) {
+      // Other assignments are made last of all, so they too need the base.
+      const Value base = unshaped(graph_, graph_[scatter].inputs[0]);
+      const auto takes_base = [&](const Argument& other) { return other.input && other.result == base; };
+      if (last_reader(base) > scatter ||
+          (base != argument.input && std::ranges::any_of(graph_.arguments(), takes_base)))
+        return;
+    }
+    for (const Value scatter : chain) {
+      cuts_.assigned[scatter] = index;
+      cuts_.in_place.insert(scatter);
+    }
+  }
+
+  const Graph& graph_;
+  Speeds speeds_;
+  std::vector<Facts> facts_;
+  Cuts cuts_;
+};
+
+}  // namespace
+
+bool has_many_parts(const Node& node) { return node.as<prim::Concat>() && node.inputs.size() > 6; }
+
+bool is_long_reduction(const Graph& graph, const Node& node) {
+  return node.as<prim::Reduce>() && graph[node.inputs[0]].type.dims.back() > 16384 && node.type.size() < 64;
+}
+
+Value unshaped(const Graph& graph, Value value) {
+  return graph[value].as<prim::Reshape>() ? graph[value].inputs[0] : value;
+}
+
+Cuts choose_cuts(const Graph& graph, const Speeds& speeds) { return Chooser(graph, speeds).run(); }
+
+}  // namespace onekernel::tensor

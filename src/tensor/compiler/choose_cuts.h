@@ -1,0 +1,37 @@
+// Decides which values are stored. Each of those ends a stage, and all others are computed where they are
+// used.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "tensor/compiler/speeds.h"
+#include "tensor/ir/graph.h"
+
+namespace onekernel::tensor {
+
+constexpr Value kNoMatmul = -1;
+
+struct Cuts {
+  // Each stored value, with the matmul that it is the epilogue of. Stages follow in this order. An input is
+  // here only if it is also a result.
+  std::map<Value, Value> stored;
+  // Those that can go straight into the argument that they are assigned to, since no later stage reads what
+  // it held before.
+  std::map<Value, int> assigned;
+  // Scatters among those whose base already lies there.
+  std::set<Value> in_place;
+};
+
+Cuts choose_cuts(const Graph& graph, const Speeds& speeds);
+
+// A concat of so many parts is stored part by part. With fewer, its users read all and select one.
+bool has_many_parts(const Node& node);
+
+// A reduction so long, with so few results, takes a stage for its parts and one to merge them.
+bool is_long_reduction(const Graph& graph, const Node& node);
+
+// What `value` reshapes, or else `value`.
+Value unshaped(const Graph& graph, Value value);
+
+}  // namespace onekernel::tensor

@@ -1,0 +1,93 @@
+#include "tensor/cpu/call.h"
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+
+#include "base/check.h"
+#include "base/util.h"
+#include "cpu/order.h"
+#include "tensor/cpu/task.h"
+
+namespace onekernel::tensor {
+namespace {
+
+std::vector<void*> find_tensors(const Plan& plan, std::span<void* const> arguments, std::byte* workspace) {
+  const Program& program = plan.program;
+  require(count_of(arguments) == program.arguments, "the call has {} arguments instead of {}",
+          arguments.size(), program.arguments);
+  std::vector<void*> tensors(arguments.begin(), arguments.end());
+  for (int i = 0; i < program.arguments; ++i)
+    require(program.tensors[i].size == 0 ||
+                (tensors[i] != nullptr &&
+                 reinterpret_cast<std::uintptr_t>(tensors[i]) % size_of(program.tensors[i].element) == 0),
+            "argument {} has no memory, or does not start on a whole element", i);
+  for (int i = program.arguments; i < count_of(program.tensors); ++i)
+    tensors.push_back(workspace + plan.offsets[i]);
+  return tensors;
+}
+
+// Throws InputError for a fault.
+void run(const Plan& plan, int index, const std::vector<void*>& tensors, cpu::Scratch& scratch) {
+  const Task& task = plan.tasks[index];
+  const Stage& stage = plan.program.stages[task.stage];
+  std::vector<const void*> operands(stage.operands.size());
+  std::ranges::transform(stage.operands, operands.begin(), [&](int tensor) { return tensors[tensor]; });
+  if (!run_task(plan.program.bodies[stage.body], box_of(plan, task), operands, tensors[stage.output],
+                scratch))
+    throw InputError(describe_fault(plan, task.stage));
+}
+
+}  // namespace
+
+CpuWorkers::CpuWorkers(int count) : team_(std::max(count, 1)), scratch_(team_.size()) {}
+
+void CpuWorkers::call(const Plan& plan, std::span<void* const> arguments) {
+  require(count_of(plan.workers) <= size(), "the plan has {} workers, and there are {}", plan.workers.size(),
+          size());
+  const std::scoped_lock turn(turn_);
+  workspace_.release();
+  std::byte* workspace = nullptr;
+  try {
+    workspace = workspace_.take<std::byte>(plan.workspace_bytes);
+  } catch (const std::bad_alloc&) {
+    fail<InputError>("too little memory: the call needs {} bytes beside its arguments", plan.workspace_bytes);
+  }
+  const std::vector<void*> tensors = find_tensors(plan, arguments, workspace);
+  if (plan.workers.size() == 1)
+    for (const int task : plan.workers[0].tasks) run(plan, task, tensors, scratch_[0]);
+  if (plan.workers.size() <= 1) return;
+
+  const std::vector<std::vector<int>> signals = cpu::events_by_producer(plan);
+  std::vector<cpu::Counter> events(plan.events.size());
+  // A task that fails still signals, so that the call ends. The earliest failure is the cause of the others.
+  std::vector<std::exception_ptr> failures(plan.tasks.size());
+  const auto goal = [&](int event) {
+    return static_cast<std::uint32_t>(plan.events[event].producers.size());
+  };
+  team_.run([&](int worker) {
+    if (worker >= count_of(plan.workers)) return;
+    for (const int task : plan.workers[worker].tasks) {
+      for (const int event : plan.tasks[task].waits) events[event].wait(goal(event), team_.spins());
+      try {
+        run(plan, task, tensors, scratch_[worker]);
+      } catch (...) {
+        failures[task] = std::current_exception();
+      }
+      for (const int event : signals[task]) events[event].arrive(goal(event));
+    }
+  });
+  for (const std::exception_ptr& failure : failures)
+    if (failure) std::rethrow_exception(failure);
+}
+
+void call_shuffled(const Plan& plan, std::span<void* const> arguments, std::uint64_t seed) {
+  std::vector<std::byte> workspace(plan.workspace_bytes, std::byte{0xFF});
+  const std::vector<void*> tensors = find_tensors(plan, arguments, workspace.data());
+  std::mt19937_64 random(seed);
+  cpu::Scratch scratch;
+  for (const int task : cpu::random_order(plan, describer_of(plan), random))
+    run(plan, task, tensors, scratch);
+}
+
+}  // namespace onekernel::tensor
