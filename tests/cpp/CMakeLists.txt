@@ -10,7 +10,7 @@ if(NOT TARGET GTest::gmock)
 endif()
 
 # What several test programs share.
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support INTERFACE onekernel ${ONEKERNEL_DEPENDENCIES} GTest::gmock GTest::gtest_main)

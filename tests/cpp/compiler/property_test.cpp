@@ -1,7 +1,6 @@
 // Whole plans on the CPU back end, against the naive evaluation of their graphs.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <set>
 
 #include "compiler/compile.h"
@@ -11,14 +10,10 @@
 #include "support/harness.h"
 #include "support/random.h"
 #include "support/random_graph.h"
+#include "support/seeds.h"
 
 namespace onekernel::testing {
 namespace {
-
-std::uint64_t seed_count() {
-  const char* text = std::getenv("ONEKERNEL_TEST_SEEDS");
-  return text != nullptr ? std::stoull(text) : 150;
-}
 
 MakeBackend on_cpu(cpu::Options options = {}) {
   return [=](std::shared_ptr<const Plan> plan, const WeightSource& weights) {
@@ -31,15 +26,6 @@ MakeBackend in_random_orders(std::uint64_t seed) { return on_cpu({.shuffle_seed 
 // Nothing polled, only short rows, or the default.
 Tuning random_tuning(Random& random) {
   return {.poll_limit_bytes = random.pick<std::int64_t>({0, 200, Tuning{}.poll_limit_bytes})};
-}
-
-// Names the seed when the compiler throws, too.
-template <class Check>
-void for_seeds(std::uint64_t first, std::uint64_t count, const Check& check) {
-  for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    Random random(~seed);
-    EXPECT_NO_THROW(check(seed, random)) << "seed " << seed;
-  }
 }
 
 TEST(RandomGraphs, CpuPlansMatchTheOracleInRandomLegalOrders) {

@@ -1,0 +1,248 @@
+// What chosen tensor graphs compile to, and what is refused.
+#include "tensor/compiler/compile.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "onekernel/error.h"
+#include "support/errors.h"
+#include "support/tensor/oracle.h"
+#include "tensor/cpu/call.h"
+#include "tensor/plan/verify.h"
+
+namespace onekernel::tensor {
+namespace {
+
+using enum Function;
+using testing::throws;
+
+Target gpu() { return {"sm_90", 132}; }
+
+struct Sketch : Graph {
+  Value in(const Dims& dims, Element element = Element::float32) {
+    return input({element, dims}, dense_strides(dims));
+  }
+  void out(Value x) { output(x, dense_strides((*this)[x].type.dims)); }
+  Value linear(Value x, std::int64_t columns) {
+    const Type type = (*this)[x].type;
+    return matmul(x, permute(in({columns, type.dims.back()}, type.element), {1, 0}), type.element);
+  }
+  Value over_rows(Function reduction, Value x) {
+    Dims dims = (*this)[x].type.dims;
+    dims.back() = 1;
+    return reshape(reduce(reduction, x, {-1}), dims);
+  }
+  Value softmax(Value x) {
+    const Value powers = apply(exp, {apply(subtract, {x, over_rows(maximum, x)})});
+    return apply(divide, {powers, over_rows(Function::add, powers)});
+  }
+};
+
+::testing::AssertionResult matches(const Graph& graph, const Target& target = gpu()) {
+  testing::Memory memory = testing::random_memory(graph, 1);
+  const testing::Memory want = testing::after_call(graph, memory);
+  call_shuffled(compile(graph, target), memory.addresses(), 1);
+  return testing::same_elements(graph, memory, want);
+}
+
+std::vector<Kind> kinds_of(const Plan& plan) {
+  std::vector<Kind> kinds;
+  kinds.reserve(plan.program.stages.size());
+  for (const Stage& stage : plan.program.stages) kinds.push_back(plan.program.bodies[stage.body].kind);
+  return kinds;
+}
+
+TEST(TensorFusion, ASoftmaxIsOneStageAtAnySize) {
+  for (const std::int64_t rows : {1, 12, 50'000}) {
+    Sketch graph;
+    graph.out(graph.softmax(graph.in({rows, 700})));
+    const Plan plan = compile(graph, gpu());
+    ASSERT_EQ(kinds_of(plan), std::vector{Kind::map}) << rows;
+    EXPECT_EQ(plan.program.bodies[0].stats.size(), 2);
+  }
+}
+
+TEST(TensorFusion, AGatedLayerOfOneTokenIsThreeMatmulsAndLayersShareBodies) {
+  Sketch graph;
+  Value x = graph.in({1, 2048});
+  for (int layer = 0; layer < 4; ++layer) {
+    const Value scale = graph.apply(rsqrt, {graph.over_rows(add, graph.apply(multiply, {x, x}))});
+    const Value normed = graph.apply(multiply, {x, scale});
+    const Value gate = graph.apply(sigmoid, {graph.linear(normed, 8192)});
+    const Value inner = graph.apply(multiply, {gate, graph.linear(normed, 8192)});
+    x = graph.apply(add, {x, graph.linear(inner, 2048)});
+  }
+  graph.out(x);
+  const Plan plan = compile(graph, gpu());
+  EXPECT_EQ(kinds_of(plan), std::vector(12, Kind::matmul));
+  EXPECT_EQ(plan.program.bodies.size(), 3);
+  for (const Task& task : plan.tasks) EXPECT_EQ(task.waits.empty(), task.stage < 2);
+}
+
+TEST(TensorFusion, ALargeMatmulDoesNotComputeItsOperandForEveryTile) {
+  Sketch graph;
+  graph.out(graph.linear(graph.softmax(graph.in({4096, 4096})), 4096));
+  EXPECT_EQ(kinds_of(compile(graph, gpu())), (std::vector{Kind::map, Kind::matmul}));
+}
+
+TEST(TensorFusion, ReshapesOfADenseTensorLeaveNoDivision) {
+  Sketch graph;
+  const Value x = graph.apply(negate, {graph.reshape(graph.in({6, 35, 4}), {14, 3, 20})});
+  graph.out(graph.apply(abs, {graph.reshape(x, {5, 7, 24})}));
+  const Plan plan = compile(graph, gpu());
+  EXPECT_TRUE(std::ranges::none_of(plan.program.bodies.at(0).terms,
+                                   [](const Term& t) { return t.as<term::Digit>(); }));
+}
+
+TEST(TensorFusion, ACacheIsUpdatedInPlaceAndReadAfterwards) {
+  Sketch graph;
+  const Value cache = graph.in({8, 512, 64});
+  const Value position = graph.constant(std::int64_t{7}, {Element::int64, {}});
+  const Value updated = graph.scatter(cache, 1, position, graph.in({8, 1, 64}));
+  graph.assign(cache, updated);
+  graph.out(graph.matmul(graph.in({8, 4, 512}), updated, Element::float32));
+  const Plan plan = compile(graph, gpu());
+  EXPECT_EQ(kinds_of(plan), (std::vector{Kind::scatter, Kind::matmul}));
+  EXPECT_EQ(plan.workspace_bytes, 0);
+  EXPECT_TRUE(matches(graph));
+}
+
+TEST(TensorFusion, InputsCanSwap) {
+  Sketch graph;
+  const Value a = graph.in({300});
+  const Value b = graph.in({300});
+  graph.assign(a, b);
+  graph.assign(b, a);
+  graph.out(graph.apply(subtract, {a, b}));
+  EXPECT_TRUE(matches(graph));
+}
+
+TEST(TensorFusion, LongAndBranchingChainsGiveBodiesOfBoundedSize) {
+  Sketch graph;
+  Value x = graph.in({400}, Element::int32);
+  for (std::int64_t size = 399; size > 300; --size)
+    x = graph.apply(add, {graph.slice(x, 0, 0, size), graph.slice(x, 0, 1, size)});
+  for (int i = 0; i < 3000; ++i) x = graph.apply(negate, {x});
+  graph.out(x);
+  const Plan plan = compile(graph, gpu());
+  for (const Body& body : plan.program.bodies) EXPECT_LT(body.terms.size(), 1500);
+}
+
+TEST(TensorFusion, ALongReductionIsSharedByWorkers) {
+  Sketch graph;
+  const Value x = graph.in({2, 20'001}, Element::bfloat16);
+  graph.out(graph.apply(subtract, {x, graph.over_rows(add, x)}));
+  const Plan plan = compile(graph, gpu());
+  EXPECT_GT(std::ranges::count(plan.tasks, 0, &Task::stage), 10);
+  EXPECT_TRUE(matches(graph));
+}
+
+TEST(TensorPlans, IndependentBranchesRunOnDifferentWorkers) {
+  Sketch graph;
+  for (int branch = 0; branch < 4; ++branch) graph.out(graph.linear(graph.linear(graph.in({1, 512}), 64), 8));
+  const Plan plan = compile(graph, gpu());
+  for (const Worker& worker : plan.workers)
+    EXPECT_LE(std::ranges::count_if(worker.tasks, [&](int task) { return plan.tasks[task].waits.empty(); }),
+              1);
+}
+
+TEST(TensorPlans, ATaskWaitsOnlyForTheRowsThatItReads) {
+  Sketch graph;
+  graph.out(graph.softmax(graph.linear(graph.in({64 * 132, 64}), 64)));
+  const Plan plan = compile(graph, gpu());
+  ASSERT_FALSE(plan.events.empty());
+  for (const Event& event : plan.events) EXPECT_LE(event.producers.size(), 2);
+}
+
+TEST(TensorPlans, ALargeWorkspaceIsReused) {
+  Sketch graph;
+  Value x = graph.in({4096, 1024});
+  for (int layer = 0; layer < 20; ++layer) x = graph.linear(x, 1024);
+  graph.out(x);
+  EXPECT_EQ(compile(graph, gpu()).workspace_bytes, 2 * 4096 * 1024 * 4);
+}
+
+TEST(TensorPlans, TheVerifierRefusesDamage) {
+  Sketch graph;
+  graph.out(graph.linear(graph.linear(graph.linear(graph.in({1, 512}), 64), 64), 64));
+  const Plan good = compile(graph, {"sm_90", 4}, {.grain = 0.01});
+  const auto refuses = [&](std::string_view cause, const std::function<void(Plan&)>& damage) {
+    Plan plan = good;
+    damage(plan);
+    return throws<InternalError>([&] { verify(plan); }, cause);
+  };
+  EXPECT_TRUE(refuses("does not wait for", [](Plan& p) { p.tasks.back().waits.clear(); }));
+  EXPECT_TRUE(refuses("too early", [](Plan& p) { p.offsets.back() = p.offsets.end()[-2]; }));
+  EXPECT_TRUE(refuses("outside the workspace", [](Plan& p) { p.workspace_bytes = 8; }));
+  EXPECT_TRUE(refuses("leave 1 elements out", [](Plan& p) { --p.tasks[0].columns.end; }));
+  EXPECT_TRUE(refuses("overlaps", [](Plan& p) { ++p.tasks[0].columns.end; }));
+  EXPECT_TRUE(refuses("in no tensor", [](Plan& p) { p.tasks[0].writes[0].columns.end = 65; }));
+  EXPECT_TRUE(refuses("waits in a cycle", [](Plan& p) { std::ranges::reverse(p.workers[0].tasks); }));
+  EXPECT_TRUE(refuses("is polled", [](Plan& p) { p.events[0].hand_off = HandOff::polled; }));
+}
+
+TEST(TensorCalls, MatmulsMatchPastTheSizesOfTheirBlocks) {
+  for (const auto& [rows, depth, columns] : {std::array{300, 33, 270}, {2, 9000, 20}, {1, 64, 600}}) {
+    Sketch graph;
+    const Value x = graph.in({rows, depth}, Element::float16);
+    graph.out(graph.linear(x, columns));
+    graph.out(graph.matmul(x, graph.in({depth, 9}, Element::float16), Element::float32));
+    EXPECT_TRUE(matches(graph, cpu_target(1))) << rows;
+  }
+}
+
+TEST(TensorCalls, EmptyTensorsNeedNoMemoryAndReduceToTheIdentity) {
+  Sketch graph;
+  const Value none = graph.in({3, 0});
+  graph.out(graph.apply(exp, {none}));
+  graph.out(graph.reduce(multiply, none, {1}));
+  graph.out(graph.matmul(none, graph.in({0, 1}), Element::float32));
+  std::vector<float> products(3, 7);
+  std::vector<float> sums(3, 7);
+  const std::vector<void*> arguments{nullptr, nullptr, products.data(), nullptr, sums.data()};
+  CpuWorkers(1).call(compile(graph, cpu_target(1)), arguments);
+  EXPECT_EQ(products, std::vector<float>(3, 1));
+  EXPECT_EQ(sums, std::vector<float>(3, 0));
+}
+
+TEST(TensorCalls, ABadIndexOrDivisorFailsTheCallAndNotTheNext) {
+  Sketch graph;
+  const Value index = graph.in({1}, Element::int64);
+  graph.set_scope("look\nup");
+  const Value found = graph.gather(graph.iota(4), {index});
+  graph.out(graph.apply(divide, {graph.constant(std::int64_t{6}, {Element::int64, {50'000}}), found}));
+  const Plan plan = compile(graph, cpu_target(2));
+  CpuWorkers workers(2);
+  std::vector<std::int64_t> results(50'000);
+  const auto call = [&](std::int64_t at) { workers.call(plan, std::vector<void*>{&at, results.data()}); };
+  for (const std::int64_t bad : {-1, 4, 0})
+    EXPECT_TRUE(throws<InputError>([&] { call(bad); }, R"("look\nup")"));
+  call(3);
+  EXPECT_EQ(results, std::vector<std::int64_t>(50'000, 2));
+  EXPECT_TRUE(throws<InputError>([&] { workers.call(plan, {}); }, "has 0 arguments instead of 2"));
+}
+
+TEST(TensorGraphs, BadOperandsAreRefusedByName) {
+  Sketch graph;
+  const Value x = graph.in({4, 6});
+  const Value n = graph.in({4, 6}, Element::int32);
+  const auto refuses = [](std::string_view cause, const std::function<void()>& action) {
+    return throws<InputError>(action, cause);
+  };
+  EXPECT_TRUE(refuses("add: operand 0 is float32 instead of int32", [&] { graph.apply(add, {x, n}); }));
+  EXPECT_TRUE(refuses("exp does not take int32", [&] { graph.apply(exp, {n}); }));
+  EXPECT_TRUE(refuses("do not broadcast", [&] { graph.apply(add, {x, graph.in({5})}); }));
+  EXPECT_TRUE(refuses("reaches outside", [&] { graph.slice(x, 1, 2, 3, 2); }));
+  EXPECT_TRUE(refuses("reaches outside", [&] { graph.slice(x, 1, 1, 3, -1); }));
+  EXPECT_TRUE(refuses("is no order", [&] { graph.permute(x, {0, 0}); }));
+  EXPECT_TRUE(refuses("cannot become", [&] { graph.reshape(x, {5, 5}); }));
+  EXPECT_TRUE(refuses("too large", [&] { graph.expand(x, {1 << 30, 1 << 30, 4, 6}); }));
+  EXPECT_TRUE(refuses("cannot be an index", [&] { graph.gather(x, {x}); }));
+  EXPECT_TRUE(refuses("matmul: float32[4, 6] times", [&] { graph.matmul(x, x, Element::float32); }));
+  EXPECT_TRUE(refuses("may share memory", [&] { graph.output(x, {1, 1}); }));
+  EXPECT_TRUE(refuses("is not an input", [&] { graph.assign(graph.iota(3), x); }));
+}
+
+}  // namespace
+}  // namespace onekernel::tensor
