@@ -6,6 +6,8 @@ from typing import Any
 
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from onekernel.capture._attention_dropout import ATTENTION_DROPOUT
+from onekernel.capture._layers import LAYERS
 from onekernel.capture._random import RANDOM
 from onekernel.capture._registry import LOWERINGS, aten
 
@@ -24,8 +26,9 @@ _BEYOND_CORE = """
 @functools.cache
 def _table() -> dict[Any, Callable[..., Any]]:
     beyond = [getattr(aten, name) for name in _BEYOND_CORE.split() if hasattr(aten, name)]
-    table = {**core_aten_decompositions(), **get_decompositions(beyond), **RANDOM}
-    return {operator: function for operator, function in table.items() if operator not in LOWERINGS}
+    table = {**core_aten_decompositions(), **get_decompositions(beyond)}
+    needed = {operator: function for operator, function in table.items() if operator not in LOWERINGS}
+    return needed | LAYERS | RANDOM | ATTENTION_DROPOUT
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

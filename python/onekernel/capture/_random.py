@@ -24,19 +24,23 @@ def _shifted(x: Tensor, count: int) -> Tensor:
     return aten.bitwise_right_shift(x, count) & ((1 << (64 - count)) - 1)
 
 
-def _bits(size: Sequence[int], device: torch.device | None) -> Tensor:
+def new_seed(device: torch.device | None) -> Tensor:
     # AOTAutograd knows randint, so it neither merges two draws nor repeats one in the backward graph.
-    seed = aten.randint.default(_SEED_LIMIT, [], dtype=torch.int64, device=device)
-    x = torch.arange(math.prod(size), device=device).view(size) * _GAMMA + seed
+    return aten.randint.default(_SEED_LIMIT, [], dtype=torch.int64, device=device)
+
+
+def uniform_from(seed: Tensor, size: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """In [0, 1), with no more bits than the dtype holds, so that none rounds up to 1."""
+    x = torch.arange(math.prod(size), device=seed.device).view(size) * _GAMMA + seed
     x = (x ^ _shifted(x, 30)) * _MIX_1
     # The generator's last step would change only the low bits, which are not used.
-    return (x ^ _shifted(x, 27)) * _MIX_2
+    x = (x ^ _shifted(x, 27)) * _MIX_2
+    count = 1 - round(math.log2(torch.finfo(dtype).eps))
+    return (_shifted(x, 64 - count).float() * 2.0**-count).to(dtype)
 
 
 def _uniform(size: Sequence[int], dtype: torch.dtype, device: torch.device | None) -> Tensor:
-    """In [0, 1), with no more bits than the dtype holds, so that none rounds up to 1."""
-    count = 1 - round(math.log2(torch.finfo(dtype).eps))
-    return (_shifted(_bits(size, device), 64 - count).float() * 2.0**-count).to(dtype)
+    return uniform_from(new_seed(device), size, dtype)
 
 
 def _normal(size: Sequence[int], dtype: torch.dtype, device: torch.device | None) -> Tensor:
@@ -91,18 +95,6 @@ def _bernoulli(x: Tensor, p: Tensor | float = 0.5) -> Tensor:
     return _uniform(x.shape, torch.float32, x.device) < p
 
 
-RANDOM = {
-    aten.rand.default: _factory(_uniform),
-    aten.randn.default: _factory(_normal),
-    aten.rand_like.default: _like(_uniform),
-    aten.randn_like.default: _like(_normal),
-    aten.uniform.default: _filling(_between),
-    aten.normal_functional.default: _filling(_around),
-    aten.bernoulli.p: _filling(_bernoulli),
-    aten.bernoulli.Tensor: _filling(_bernoulli),
-}
-
-
 def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     if not _drawn(x.dtype):
         return NotImplemented
@@ -113,7 +105,17 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
 
 
-RANDOM[aten.native_dropout.default] = _dropout
+RANDOM: dict[Any, Callable[..., Any]] = {
+    aten.rand.default: _factory(_uniform),
+    aten.randn.default: _factory(_normal),
+    aten.rand_like.default: _like(_uniform),
+    aten.randn_like.default: _like(_normal),
+    aten.uniform.default: _filling(_between),
+    aten.normal_functional.default: _filling(_around),
+    aten.bernoulli.p: _filling(_bernoulli),
+    aten.bernoulli.Tensor: _filling(_bernoulli),
+    aten.native_dropout.default: _dropout,
+}
 
 
 def merge_seeds(graph: fx.Graph) -> list[fx.Node]:

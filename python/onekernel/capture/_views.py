@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,9 +33,16 @@ def _not_a_final_write(node: fx.Node) -> str | None:
     target = node.args[0]
     if target.op not in ("placeholder", "get_attr"):
         return "it changes a tensor in place that is not an input"
-    if any(user > node and user.op != "output" for user in target.users):
-        return "it changes an input in place that is used afterwards"
-    return None
+    return "it changes an input in place that is used afterwards" if _used_after(target, node) else None
+
+
+def _used_after(tensor: fx.Node, write: fx.Node) -> bool:
+    """Itself or through a view."""
+    for user in tensor.users:
+        is_view = user.target is operator.getitem or getattr(user.target, "is_view", False)
+        if (user > write and user.op != "output") or (is_view and _used_after(user, write)):
+            return True
+    return False
 
 
 @lowers(aten.copy_.default, unless=_not_a_final_write)

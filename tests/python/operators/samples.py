@@ -1,0 +1,66 @@
+"""PyTorch's OpInfo samples, as functions of their tensors."""
+
+import functools
+import warnings
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+
+@functools.cache
+def op_infos():
+    # Importing it takes seconds, so only the tests that need it do.
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {info.full_name: info for info in op_db}
+
+
+def samples(name, dtype):
+    """Pairs of a function and its inputs. None of the functions changes its inputs."""
+    info = op_infos()[name]
+    if not info.supports_dtype(dtype, "cpu"):
+        return []
+    torch.manual_seed(0)
+    with warnings.catch_warnings(action="ignore"):
+        return [_as_function(info, sample) for sample in info.sample_inputs("cpu", dtype)]
+
+
+def _as_function(info, sample):
+    leaves, structure = tree_flatten(
+        (sample.input, sample.args, sample.kwargs), lambda x: type(x) is torch.Size
+    )
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+    def function(*tensors):
+        filled = list(leaves)
+        for place, x in zip(places, tensors, strict=True):
+            filled[place] = x.clone() if info.name in _CHANGE_INPUTS else x
+        first, args, kwargs = tree_unflatten(filled, structure)
+        return info.op(first, *args, **kwargs)
+
+    function.summary = sample.summary
+    return function, [leaves[place].detach() for place in places]
+
+
+_CHANGE_INPUTS = {
+    "_batch_norm_with_update",
+    "_native_batch_norm_legit",
+    "native_batch_norm",
+    "nn.functional.batch_norm",
+    "nn.functional.embedding",
+    "nn.functional.embedding_bag",
+    "nn.functional.instance_norm",
+}
+
+
+def gradient_of(function):
+    """The function's first result weighted unevenly, summed, and differentiated by its floats."""
+
+    def gradient(*tensors):
+        tensors = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
+        result = tree_leaves(function(*tensors))[0]
+        weights = (torch.arange(result.numel()) % 7 - 2).view(result.shape).to(result.dtype) / 4
+        wanted = [x for x in tensors if x.requires_grad]
+        return [x for x in torch.autograd.grad(result, wanted, weights, allow_unused=True) if x is not None]
+
+    return gradient
