@@ -57,8 +57,10 @@ class Fuser {
     for (int i = 0; i < program_.arguments; ++i) {
       const std::optional<Value> result = arguments[i].result;
       if (!arguments[i].input || !result || arguments[i].type.size() == 0) continue;
-      const Value value =
-          graph_[unshaped(graph_, *result)].as<prim::Scatter>() ? unshaped(graph_, *result) : *result;
+      const Value core = unshaped(graph_, *result);
+      if (const auto found = cuts_.assigned.find(core); found != cuts_.assigned.end() && found->second == i)
+        continue;
+      const Value value = places_.contains(*result) ? *result : core;
       const Place& from = graph_[value].as<prim::Input>() ? saved_inputs_.at(value) : places_.at(value);
       if (from.tensor != i) copy(value, from, place_of_argument(i));
     }

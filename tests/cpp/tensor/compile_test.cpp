@@ -118,6 +118,18 @@ TEST(TensorFusion, InputsCanSwap) {
   EXPECT_TRUE(matches(graph));
 }
 
+TEST(TensorFusion, AnInputCanTakeWhatAnotherHeldBetweenTwoUpdates) {
+  for (const Dims& dims : {Dims{6}, Dims{2, 3}}) {
+    Sketch graph;
+    const Value cache = graph.in({6});
+    const Value snapshot = graph.in(dims);
+    const Value first = graph.scatter(cache, 0, graph.iota(3), graph.in({3}));
+    graph.assign(snapshot, graph.reshape(first, dims));
+    graph.assign(cache, graph.scatter(first, 0, graph.iota(5), graph.in({5})));
+    EXPECT_TRUE(matches(graph));
+  }
+}
+
 TEST(TensorFusion, LongAndBranchingChainsGiveBodiesOfBoundedSize) {
   Sketch graph;
   Value x = graph.in({400}, Element::int32);
