@@ -20,5 +20,6 @@ inline std::vector<void*> pointers_to(const Addresses& addresses) {
 }
 
 void bind_tensor(nanobind::module_& m);
+void bind_cuda(nanobind::module_& m);
 
 }  // namespace onekernel::python

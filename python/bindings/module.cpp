@@ -247,4 +247,6 @@ NB_MODULE(_core, m) {
   python::bind_engine(m);
   nanobind::module_ tensor = m.def_submodule("tensor");
   python::bind_tensor(tensor);
+  nanobind::module_ cuda = m.def_submodule("cuda");
+  python::bind_cuda(cuda);
 }

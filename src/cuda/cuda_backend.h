@@ -16,7 +16,9 @@ struct Gpu {
   Target target;
 };
 
-// The first visible GPU. Throws an InputError that says why, if there is none that can run a plan.
+// A visible GPU. Throws an InputError that says why, if it is not there or cannot run a plan.
+Gpu gpu_at(int index);
+// The first.
 Gpu find_gpu();
 
 // The usual GPU of an architecture such as "sm_90", for planning without one. Throws InputError.

@@ -19,6 +19,7 @@ constexpr int kMaxSharedMemoryOptIn = 97;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr unsigned kHostAllocDeviceMap = 2;
 constexpr unsigned kStreamNonBlocking = 1;
+constexpr int kCaptureModeRelaxed = 2;
 
 using Handle = void*;
 using std::size_t;
@@ -36,6 +37,7 @@ struct Driver {
   Call<int> context_release = library.find("cuDevicePrimaryCtxRelease_v2");
   Call<Handle> context_push = library.find("cuCtxPushCurrent_v2");
   Call<Handle*> context_pop = library.find("cuCtxPopCurrent_v2");
+  Call<> context_synchronize = library.find("cuCtxSynchronize");
   Call<size_t*, size_t*> memory_info = library.find("cuMemGetInfo_v2");
   Call<void**, size_t> allocate = library.find("cuMemAlloc_v2");
   Call<void*> free = library.find("cuMemFree_v2");
@@ -56,6 +58,8 @@ struct Driver {
   Call<Handle> stream_destroy = library.find("cuStreamDestroy_v2");
   Call<Handle> stream_query = library.find("cuStreamQuery");
   Call<Handle> stream_synchronize = library.find("cuStreamSynchronize");
+  Call<Handle, int*> stream_is_capturing = library.find("cuStreamIsCapturing");
+  Call<int*> exchange_capture_mode = library.find("cuThreadExchangeStreamCaptureMode");
   Call<Handle*, unsigned> event_create = library.find("cuEventCreate");
   Call<Handle> event_destroy = library.find("cuEventDestroy_v2");
   Call<Handle, Handle> event_record = library.find("cuEventRecord");
@@ -77,10 +81,10 @@ void check(int status, std::string_view what) {
   if (status != 0) fail<DeviceError>("CUDA could not {}: {}", what, describe(status));
 }
 
-int first_device() {
+int device_at(int index) {
   int device = 0;
   int status = driver().init(0);
-  if (status == 0) status = driver().device_get(&device, 0);
+  if (status == 0) status = driver().device_get(&device, index);
   if (status != 0) fail<InputError>("the NVIDIA driver finds no usable GPU ({})", describe(status));
   return device;
 }
@@ -98,8 +102,8 @@ std::shared_ptr<void> own(const Context& context, Handle handle, Call<Handle> de
 
 }  // namespace
 
-Properties device_properties() {
-  const int device = first_device();
+Properties device_properties(int index) {
+  const int device = device_at(index);
   const auto attribute = [&](int which) {
     int value = 0;
     check(driver().device_attribute(&value, which, device), "describe the GPU");
@@ -118,8 +122,14 @@ Properties device_properties() {
           version};
 }
 
-Context::Context() {
-  const int device = first_device();
+std::shared_ptr<void> allow_during_capture() {
+  int mode = kCaptureModeRelaxed;
+  check(driver().exchange_capture_mode(&mode), "work beside a stream capture");
+  return {nullptr, [mode](Handle) mutable { driver().exchange_capture_mode(&mode); }};
+}
+
+Context::Context(int index) {
+  const int device = device_at(index);
   Handle context = nullptr;
   check(driver().context_retain(&context, device), "open the GPU");
   handle_ = {context, [device](Handle) { driver().context_release(device); }};
@@ -136,6 +146,11 @@ std::int64_t Context::free_bytes() const {
   size_t total = 0;
   check(driver().memory_info(&free, &total), "tell the free memory");
   return static_cast<std::int64_t>(free);
+}
+
+void Context::synchronize() const {
+  const auto entered = enter();
+  check(driver().context_synchronize(), "finish its work");
 }
 
 DeviceMemory::DeviceMemory(const Context& context, std::int64_t bytes) {
@@ -159,6 +174,18 @@ Function::Function(const Context& context, const std::string& cubin, const char*
   check(driver().module_function(&function_, module, name), "find the kernel");
   check(driver().function_set(function_, kMaxDynamicSharedBytes, shared_bytes),
         "give the kernel its shared memory");
+}
+
+Function Function::with_shared_bytes(int bytes) const {
+  Function copy = *this;
+  copy.shared_bytes_ = bytes;
+  return copy;
+}
+
+Stream Stream::borrowed(void* handle) {
+  Stream stream;
+  stream.stream_ = {std::shared_ptr<void>(), handle};
+  return stream;
 }
 
 Stream::Stream(const Context& context) {
@@ -190,6 +217,12 @@ void Stream::launch_cooperative(const Function& function, int blocks, int thread
   check(driver().launch_cooperative(function.function_, blocks, 1, 1, threads, 1, 1, function.shared_bytes_,
                                     stream_.get(), arguments),
         "launch the kernel on all its SMs at once");
+}
+
+bool Stream::is_capturing() const {
+  int status = 0;
+  check(driver().stream_is_capturing(stream_.get(), &status), "describe the stream");
+  return status != 0;
 }
 
 bool Stream::idle() const {

@@ -9,15 +9,17 @@
 
 namespace onekernel::cuda {
 
-// The first visible GPU's primary context, which PyTorch shares. Throws an InputError if there is no GPU.
+// A visible GPU's primary context, which PyTorch shares. Throws an InputError if there is no such GPU.
 class Context {
  public:
-  Context();
+  explicit Context(int index = 0);
 
   // Makes the context current on this thread while it lives. Everything below must be made and used under
   // one, but can be destroyed anywhere.
   [[nodiscard]] std::shared_ptr<void> enter() const;
   [[nodiscard]] std::int64_t free_bytes() const;
+  // Waits for all its streams.
+  void synchronize() const;
 
  private:
   std::shared_ptr<void> handle_;
@@ -33,7 +35,10 @@ struct Properties {
   bool cooperative = false;
   int driver_version = 0;  // 13000 for CUDA 13.0
 };
-Properties device_properties();
+Properties device_properties(int index = 0);
+
+// While it lives, this thread may allocate and load although a stream is being captured.
+[[nodiscard]] std::shared_ptr<void> allow_during_capture();
 
 class DeviceMemory {
  public:
@@ -66,6 +71,9 @@ class Function {
  public:
   Function(const Context& context, const std::string& cubin, const char* name, int shared_bytes = 0);
 
+  // The same, to be launched with less.
+  [[nodiscard]] Function with_shared_bytes(int bytes) const;
+
  private:
   friend class Stream;
 
@@ -78,6 +86,8 @@ class Function {
 class Stream {
  public:
   explicit Stream(const Context& context);
+  // Someone else's CUstream.
+  static Stream borrowed(void* handle);
 
   // `from` must stay as it is until the stream is idle.
   void upload(void* to, std::span<const std::byte> from) const;
@@ -87,12 +97,16 @@ class Stream {
   // All blocks are resident at once, or it fails.
   void launch_cooperative(const Function& function, int blocks, int threads, void** arguments) const;
 
+  // Whether work goes into a CUDA graph instead of running.
+  [[nodiscard]] bool is_capturing() const;
   [[nodiscard]] bool idle() const;
   void synchronize() const;
   // On the GPU's clock.
   [[nodiscard]] double seconds_of(const std::function<void()>& enqueue) const;
 
  private:
+  Stream() = default;
+
   std::shared_ptr<void> stream_;
 };
 

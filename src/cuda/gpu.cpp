@@ -20,8 +20,8 @@ double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) * 1e-9;
 
 }  // namespace
 
-Gpu find_gpu() {
-  const Properties gpu = device_properties();
+Gpu gpu_at(int index) {
+  const Properties gpu = device_properties(index);
   const std::string architecture = fmt::format("sm_{}{}", gpu.major, gpu.minor);
   require(architecture == kArchitecture, "{} is {}, which is not supported (supported: {}, such as the H100)",
           gpu.name, architecture, kArchitecture);
@@ -31,6 +31,8 @@ Gpu find_gpu() {
   require(gpu.cooperative, "{} does not allow cooperative launches here", gpu.name);
   return {gpu.name, {architecture, gpu.multiprocessors, gpu.shared_bytes}};
 }
+
+Gpu find_gpu() { return gpu_at(0); }
 
 Target named_target(const std::string& architecture) {
   require(architecture == kArchitecture, "target {:?} is not supported (supported: {}, cpu)", architecture,

@@ -1,0 +1,254 @@
+#include "tensor/cuda/kernel.h"
+
+#include <algorithm>
+#include <limits>
+#include <span>
+#include <unordered_map>
+
+#include "base/check.h"
+#include "base/util.h"
+#include "tensor/cuda/body_source.h"
+
+namespace onekernel::tensor {
+namespace {
+
+using device::kPieceBytes;
+using device::Word;
+
+// A worker's spans end here, so that positions along them fit in 32 bits.
+constexpr std::int64_t kLastPosition = std::int64_t{1} << 30;
+// A task of more batches than this has matrices too small for a prefetch each.
+constexpr std::int64_t kMostBatchSpans = 16;
+constexpr int kMostRingSlots = 8;
+
+class KernelWriter {
+ public:
+  KernelWriter(const Plan& plan, const GpuSettings& settings)
+      : plan_(plan),
+        program_(plan.program),
+        settings_(settings),
+        methods_(choose_methods(plan, settings)),
+        written_(program_.tensors.size()),
+        waits_(plan.tasks.size()),
+        signals_(plan.tasks.size()) {
+    for (const Stage& stage : program_.stages) written_[stage.output] = true;
+  }
+
+  Kernel write() && {
+    write_source();
+    link_tasks();
+    for (const Stage& stage : program_.stages) add_stage(stage);
+    for (const Worker& worker : plan_.workers) add_worker(worker);
+    return std::move(kernel_);
+  }
+
+ private:
+  // Bodies with the same text share it. If sizes vary, that is all which differ only in their numbers.
+  void write_source() {
+    std::string& source = kernel_.source;
+    source = "#include \"tensor/device/worker.cuh\"\n\nusing namespace onekernel::tensor::device;\n";
+    source += "namespace scalar = onekernel::tensor::scalar;\n";
+    std::unordered_map<std::string, int> known;
+    std::string cases;
+    kernel_.records_at = device::kScratchAt;
+    for (int i = 0; i < count_of(methods_); ++i) {
+      BodySource body = write_body(program_.bodies[i], methods_[i], settings_);
+      const auto [found, is_new] = known.try_emplace(body.members, count_of(known));
+      if (is_new) {
+        source += fmt::format("\nstruct Body{0} {{\n  using Self = Body{0};\n{1}}};\n", found->second,
+                              body.members);
+        cases += fmt::format("      case {0}: return run_task<Body{0}>(record_at);\n", found->second);
+      }
+      cases_.push_back(found->second);
+      numbers_.push_back(std::move(body.numbers));
+      kernel_.records_at = std::max(kernel_.records_at, methods_[i].scratch_end);
+    }
+    source += fmt::format(R"(
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
+{}(const __grid_constant__ Launch launch, const __grid_constant__ Bases<{}> bases) {{
+  run_block(launch, bases.addresses, [](int body, int record_at) {{
+    switch (body) {{
+{}      default: return false;
+    }}
+  }});
+}}
+)",
+                          kKernelName, program_.arguments + 1, cases);
+  }
+
+  // A worker's tasks follow each other through a barrier. So it needs no counter for an event that it has
+  // waited for before, or that only its own tasks produce.
+  void link_tasks() {
+    std::vector<int> worker_of(plan_.tasks.size());
+    for (int worker = 0; worker < count_of(plan_.workers); ++worker)
+      for (const int task : plan_.workers[worker].tasks) worker_of[task] = worker;
+    kernel_.counters = count_of(plan_.workers);
+    std::vector<unsigned> counters(plan_.events.size());
+    std::vector<int> last_waiter(plan_.events.size(), -1);
+    for (int worker = 0; worker < count_of(plan_.workers); ++worker) {
+      for (const int task : plan_.workers[worker].tasks) {
+        for (const int event : plan_.tasks[task].waits) {
+          const std::vector<int>& producers = plan_.events[event].producers;
+          if (std::exchange(last_waiter[event], worker) == worker ||
+              std::ranges::all_of(producers, [&](int producer) { return worker_of[producer] == worker; }))
+            continue;
+          if (counters[event] == 0) {
+            counters[event] = kernel_.counters++;
+            for (const int producer : producers) signals_[producer].push_back({counters[event], 0});
+          }
+          waits_[task].push_back({counters[event], static_cast<unsigned>(producers.size())});
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] Word place_of(int index, std::int64_t element = 0) const {
+    const Tensor& tensor = program_.tensors[index];
+    const std::int64_t offset =
+        (tensor.argument < 0 ? plan_.offsets[index] : 0) + element * size_of(tensor.element);
+    require(offset >> device::kOffsetBits == 0, "{:?} is too large for a GPU", tensor.name);
+    return static_cast<Word>(tensor.argument + 1) << device::kOffsetBits | static_cast<Word>(offset);
+  }
+
+  [[nodiscard]] int pieces() const { return static_cast<int>(kernel_.records.size() / kPieceBytes); }
+
+  // Pads them to whole pieces.
+  template <class T>
+  void append(const std::vector<T>& items) {
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(items));
+    kernel_.records.insert(kernel_.records.end(), bytes.begin(), bytes.end());
+    kernel_.records.resize(round_up(static_cast<std::int64_t>(kernel_.records.size()), kPieceBytes));
+  }
+
+  void add_stage(const Stage& stage) {
+    std::vector<Word> words{place_of(stage.output)};
+    for (const int operand : stage.operands) words.push_back(place_of(operand));
+    device::RecordPlace& place = stages_.emplace_back();
+    place.tensors = count_of(words);
+    place.stage_at = pieces();
+    words.insert(words.end(), numbers_[stage.body].begin(), numbers_[stage.body].end());
+    append(words);
+    place.stage_pieces = pieces() - place.stage_at;
+  }
+
+  // Whether no stage writes anything that a matmul's right operand reads.
+  [[nodiscard]] bool right_is_ready(const Stage& stage) const {
+    const Body& body = program_.bodies[stage.body];
+    return body.kind == Kind::matmul &&
+           std::ranges::none_of(terms_under(body.terms, {body.right}), [&](int term) {
+             const auto* read = body.terms[term].as<term::Read>();
+             return read && written_[stage.operands[read->operand]];
+           });
+  }
+
+  void add_span(int tensor, std::int64_t first, std::int64_t lines, std::int64_t length, std::int64_t pitch) {
+    const int size = size_of(program_.tensors[tensor].element);
+    // Long lines stay apart, so that they are fetched side by side, as they are read.
+    if (pitch == length && length * size <= 2 * device::kRequestBytes) length *= std::exchange(lines, 1);
+    if (settings_.prefetch_bytes == 0 || position_ + lines * length * size > kLastPosition) return;
+    kernel_.spans.push_back(
+        {place_of(tensor, first), pitch * size, static_cast<int>(lines), static_cast<int>(length * size)});
+    position_ += lines * length * size;
+  }
+
+  // Adds what the task will read from memory, and returns the position of its right operand.
+  int add_spans(const Task& task) {
+    const Stage& stage = program_.stages[task.stage];
+    const Body& body = program_.bodies[stage.body];
+    const Factor& right = methods_[stage.body].right;
+    const auto* read = right.pitch ? body.terms[body.right].as<term::Read>() : nullptr;
+    const int matrix = read ? stage.operands[read->operand] : -1;
+    for (const Region& region : task.reads)
+      if (region.tensor != matrix && !written_[region.tensor] &&
+          region.columns.size() * size_of(program_.tensors[region.tensor].element) <= device::kSmallSpanBytes)
+        add_span(region.tensor, region.columns.begin, 1, region.columns.size(), 0);
+    const auto position = static_cast<int>(position_);
+    const Interval batches = box_of(body, task)[Loop::batch];
+    if (!read || !right.pitch || batches.size() > kMostBatchSpans) return position;
+    for (std::int64_t batch = batches.begin; batch < batches.end; ++batch) {
+      const Interval column{task.columns.begin, task.columns.begin + 1};
+      const Interval first =
+          bounds_within(body.terms, {{{{batch, batch + 1}, {0, 1}, column, {0, 1}}}})[read->index];
+      if (first.size() != 1) break;  // only the call knows where it is
+      const std::int64_t depth = body.extents[Loop::depth];
+      add_span(matrix, first.begin, right.along_depth ? task.columns.size() : depth,
+               right.along_depth ? depth : task.columns.size(), *right.pitch);
+    }
+    return position;
+  }
+
+  void add_worker(const Worker& worker) {
+    ensure(!worker.tasks.empty(), "a worker has no tasks");
+    const int first_span = count_of(kernel_.spans);
+    position_ = 0;
+    std::vector<int> positions;
+    positions.reserve(worker.tasks.size());
+    for (const int task : worker.tasks) positions.push_back(add_spans(plan_.tasks[task]));
+
+    // Backwards, since each record says where the next is.
+    device::RecordPlace next{};
+    for (int i = count_of(worker.tasks) - 1; i >= 0; --i) {
+      const int index = worker.tasks[i];
+      const Task& task = plan_.tasks[index];
+      const Stage& stage = program_.stages[task.stage];
+      const device::TaskRecord record{task.rows.begin,
+                                      task.rows.end,
+                                      task.columns.begin,
+                                      task.columns.end,
+                                      next,
+                                      index,
+                                      task.stage,
+                                      cases_[stage.body],
+                                      count_of(waits_[index]),
+                                      count_of(signals_[index]),
+                                      positions[i],
+                                      right_is_ready(stage) ? 1 : 0};
+      next = stages_[task.stage];
+      next.task_at = pieces();
+      append(std::vector{record});
+      waits_[index].insert(waits_[index].end(), signals_[index].begin(), signals_[index].end());
+      append(waits_[index]);
+      next.task_pieces = pieces() - next.task_at;
+      kernel_.record_bytes =
+          std::max(kernel_.record_bytes, (next.task_pieces + next.stage_pieces) * kPieceBytes);
+      if (kernel_.shared_bytes() > plan_.target.shared_bytes)
+        fail<InputError>("{} needs {} bytes of shared memory, and the GPU has {}",
+                         describe_task(plan_, index), kernel_.shared_bytes(), plan_.target.shared_bytes);
+    }
+    kernel_.workers.push_back({next, first_span, count_of(kernel_.spans)});
+  }
+
+  const Plan& plan_;
+  const Program& program_;
+  const GpuSettings& settings_;
+  // For each body.
+  std::vector<Method> methods_;
+  std::vector<int> cases_;
+  std::vector<std::vector<Word>> numbers_;
+  std::vector<bool> written_;                // for each tensor, whether a stage writes it
+  std::vector<device::RecordPlace> stages_;  // each one's part of a record
+  // For each task.
+  std::vector<std::vector<device::Link>> waits_;
+  std::vector<std::vector<device::Link>> signals_;
+  std::int64_t position_ = 0;  // of the end of the latest worker's spans
+  Kernel kernel_;
+};
+
+void require_between(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  require(value >= least && value <= most, "{} is {}, but must be {} to {}", name, value, least, most);
+}
+
+}  // namespace
+
+Kernel write_kernel(const Plan& plan, const GpuSettings& settings) {
+  require_between("ring_slots", settings.ring_slots, 1, kMostRingSlots);
+  require_between("prefetch_bytes", settings.prefetch_bytes, 0, kLastPosition);
+  require_between("prefetch_bytes_per_cycle", settings.prefetch_bytes_per_cycle, 1, device::kRequestBytes);
+  require_between("wait_polls", settings.wait_polls, 1, std::numeric_limits<int>::max());
+  require(plan.program.arguments <= device::kMostArguments,
+          "the graph has {} inputs and outputs, and a kernel can take {}", plan.program.arguments,
+          device::kMostArguments);
+  return KernelWriter(plan, settings).write();
+}
+
+}  // namespace onekernel::tensor

@@ -1,0 +1,91 @@
+// All that the tensor kernel asks of the hardware beyond CUDA's built-in functions. The tests' emulator
+// replaces this header and no other, so it is the one that only a GPU can check.
+#pragma once
+
+#include "device/ptx.cuh"
+#include "tensor/device/arguments.h"
+
+namespace onekernel::tensor::device {
+
+using onekernel::device::kAllLanes;
+using onekernel::device::load_acquire;
+using onekernel::device::mma_bfloat16;
+using onekernel::device::mma_float16;
+using onekernel::device::nanoseconds;
+using onekernel::device::release_increment;
+using onekernel::device::round_to_bfloat16;
+using onekernel::device::round_to_float16;
+using onekernel::device::store_to_host;
+using onekernel::device::sync_task_threads;
+using onekernel::device::Thread;
+using onekernel::device::widen_float16;
+
+extern __shared__ __align__(128) char shared_memory[];
+
+template <class T>
+__device__ __forceinline__ T* shared_at(int offset) {
+  return reinterpret_cast<T*>(shared_memory + offset);
+}
+
+// Accesses through it are ordinary ones to global memory, which an acquire and a barrier order.
+template <class T>
+__device__ __forceinline__ T* global_at(Word address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+// Orders all memory accesses among the threads that run tasks and the courier's warp.
+__device__ inline void sync_with_courier() {
+  asm volatile("bar.sync 2, %0;" ::"n"(kTaskThreads + kLanes) : "memory");
+}
+
+__device__ inline unsigned cycles() {
+  unsigned now;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+  return now;
+}
+
+// Starts to copy `bytes` of a piece from L2 to shared memory, and to fill the rest of it with zeros. Both
+// addresses are aligned to a piece.
+__device__ inline void start_copy(int to, Word from, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
+                   onekernel::device::shared_address(shared_memory) + to),
+               "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// Makes a group of the copies that this thread has started since the last one. It may be empty.
+__device__ inline void group_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Until all of this thread's groups but the latest kPending have landed. Other threads need a barrier too.
+template <int kPending>
+__device__ inline void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Asks for whole pieces to be brought into L2. It orders nothing, and changes no result.
+__device__ inline void prefetch(Word from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+// A warp reads four 8 by 8 matrices of 16-bit numbers from shared memory. Lane 8m + i says where line i of
+// matrix m lies. Lane 4g + q gets, in word m, numbers 2q and 2q + 1 of line g; or if kTransposed, number g of
+// lines 2q and 2q + 1.
+template <bool kTransposed>
+__device__ inline uint4 load_matrices(int line) {
+  const unsigned address = onekernel::device::shared_address(shared_memory) + line;
+  uint4 words;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  return words;
+}
+
+}  // namespace onekernel::tensor::device

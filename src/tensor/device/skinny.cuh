@@ -1,0 +1,144 @@
+// A matmul task of few rows, whose time is that of reading its right operand once.
+//
+// The left operand goes into shared memory whole, so its prologue is evaluated once. Beside what every matmul
+// has, the body gives Strip and kSlots for its Stream, and the layout of its scratch as numbers.
+#pragma once
+
+#include "tensor/device/stream.cuh"
+
+namespace onekernel::tensor::device {
+
+// A team for each row. It is not inlined, so that all bodies share its code.
+template <class T>
+__device__ __noinline__ void copy_left(Panel panel, InPlace<T> left, int team_bits) {
+  const Team team(Thread(), team_bits, 0);
+  const int end = team.row < panel.rows ? panel.left_pitch - kPieceBytes : 0;
+#pragma unroll 1
+  for (int byte = team.member * kPieceBytes; byte < end; byte += team.size() * kPieceBytes) {
+    const int to = panel.left_at + team.row * panel.left_pitch + byte;
+    if (left.aligned()) {
+      left.template copy<true>(to, team.row, byte / kSizeOf<T>, panel.depth);
+    } else {
+      left.template copy<false>(to, team.row, byte / kSizeOf<T>, panel.depth);
+    }
+  }
+  group_copies();
+  wait_for_copies<0>();
+}
+
+// It also leaves each row's stats in shared memory, for the epilogue.
+template <class Body>
+__device__ __forceinline__ void evaluate_left(Task& task, const Panel& panel, Point<int> at) {
+  using Left = typename Body::Left;
+  using Factor = typename Left::Stored;
+  const Team team(task.thread, Body::team_bits(task), 0);
+  const int end = (panel.left_pitch - kPieceBytes) / kSizeOf<Factor>;
+  const bool has_row = team.row < panel.rows;
+  at.row += lesser(team.row, panel.rows - 1);
+  typename Body::Stats stats{};
+#pragma unroll 1
+  for (int first = 0; first < end; first += Left::kAtOnce * team.size()) {
+    typename Left::Reads reads[Left::kAtOnce];
+#pragma unroll
+    for (int i = 0; i < Left::kAtOnce; ++i) {
+      at.depth = lesser(first + team.member + i * team.size(), panel.depth - 1);
+      reads[i] = Left::fetch(task, at);
+    }
+    // Here, so that the first reads are on their way meanwhile.
+    if (first == 0) Body::take_stats(task, team, at, stats);
+#pragma unroll
+    for (int i = 0; i < Left::kAtOnce; ++i) {
+      const int depth = first + team.member + i * team.size();
+      at.depth = lesser(depth, panel.depth - 1);
+      const float value = Left::value(task, at, reads[i], stats, 0);
+      if (has_row && depth < end)
+        shared_at<Factor>(panel.left_at + team.row * panel.left_pitch)[depth] =
+            Factor::nearest(depth < panel.depth ? value : 0);
+    }
+  }
+  if (has_row && team.member == 0) shared_at<typename Body::Stats>(Body::stats_at(task))[team.row] = stats;
+}
+
+// `origin` is the panel's first row and column. The first panel of a block of rows brings their left operand,
+// and the first of all waits for the task's events.
+template <class Body>
+__device__ __forceinline__ void run_panel(Task& task, const Panel& panel, Point<int> origin, bool brings_left,
+                                          bool waits) {
+  using Right = typename Body::Right;
+  using RightTile = Tile<typename Right::Stored, Right::kAlongDepth, kStripColumns>;
+  using RightStream = Stream<RightTile, typename Body::Strip, Body::kSlots>;
+  const bool is_ready = task.record().right_is_ready != 0;
+  if (waits && !is_ready) task.wait();
+  const auto right = source_of<Body, Right, false>(task, origin, 0);
+  if constexpr (Right::kInPlace) RightStream::start(panel, right);
+  if (waits && is_ready) task.wait();
+
+  const int parts = lesser(1 << panel.part_bits, (panel.depth + RightTile::kDepth - 1) / RightTile::kDepth);
+  const int results = panel.rows * panel.columns;
+#pragma unroll 1
+  for (int first = 0; first < results; first += kTaskThreads) {
+    const int index = lesser(first + task.thread.index, results - 1);
+    const int row = Body::rows(task) == 1 ? 0 : quotient(index, panel.columns);
+    const int column = index - row * panel.columns;
+    const Point<int> at{origin.batch, origin.row + row, origin.column + column, 0};
+    const auto reads = Body::Result::fetch(task, at);
+    // Here, so that the epilogue's first reads are on their way meanwhile.
+    if (first == 0) {
+      if (brings_left) {
+        if constexpr (Body::Left::kInPlace) {
+          copy_left(panel, Body::Left::lines(task, origin), Body::team_bits(task));
+        } else {
+          evaluate_left<Body>(task, panel, origin);
+        }
+      }
+      sync_task_threads();  // which also ends the last panel's reads of the sums
+      if constexpr (Right::kInPlace) {
+        RightStream::finish(panel, right);
+      } else {
+        RightStream::evaluate(panel, right);
+      }
+      sync_task_threads();
+    }
+    float product = panel.sum(0, row, column);
+#pragma unroll
+    for (int part = 1; part < kWarps; ++part)
+      if (part < parts) product += panel.sum(part, row, column);
+    if (first + task.thread.index < results)
+      store_result<Body>(task, at, reads, shared_at<typename Body::Stats>(Body::stats_at(task))[row],
+                         product);
+  }
+}
+
+template <class Body>
+__device__ __forceinline__ void run_skinny(Task& task) {
+  const auto first_row = static_cast<int>(task.record().first_row);
+  const auto first_column = static_cast<int>(task.record().first_column);
+  const auto end_column = static_cast<int>(task.record().end_column);
+  const int most_columns = Body::panel_columns(task);
+  Panel panel{0,
+              0,
+              Body::depth(task),
+              Body::part_bits(task),
+              Body::left_at(task),
+              Body::left_pitch(task),
+              Body::sums_at(task),
+              most_columns + kSumsPadding,
+              0};
+  auto position = static_cast<unsigned>(task.record().position);
+#pragma unroll 1
+  for (int row = first_row; row < static_cast<int>(task.record().end_row); row += panel.rows) {
+    const RowBlock block = RowBlock::from<Body>(task, row, Body::rows_at_once(task));
+    panel.rows = Body::rows_at_once(task) == 1 ? 1 : block.rows;
+    if (row != first_row) sync_task_threads();  // the last epilogue has read its stats
+#pragma unroll 1
+    for (int column = first_column; column < end_column; column += most_columns) {
+      panel.columns = lesser(most_columns, end_column - column);
+      panel.position = static_cast<int>(position);
+      run_panel<Body>(task, panel, {block.batch, block.row, column, 0}, column == first_column,
+                      column == first_column && row == first_row);
+      position += panel.columns * panel.depth * sizeof(typename Body::Right::Stored);
+    }
+  }
+}
+
+}  // namespace onekernel::tensor::device

@@ -1,0 +1,215 @@
+// The inner loop of a skinny matmul, in which each warp streams its share of the right operand by itself.
+//
+// A warp takes one of 2^part_bits parts of the depth, in every so many strips of columns. Its tiles come
+// through a ring of its own, so the loop has no barrier.
+#pragma once
+
+#include "tensor/device/tile.cuh"
+
+namespace onekernel::tensor::device {
+
+// As many of a task's columns as the sums have room for.
+struct Panel {
+  int rows;
+  int columns;
+  int depth;
+  int part_bits;
+  int left_at;  // [row][depth] in shared memory, padded with zeros to whole tiles
+  int left_pitch;
+  int sums_at;  // floats [part][row][column]
+  int sums_pitch;
+  int position;  // along the worker's spans
+
+  [[nodiscard]] __device__ float& sum(int part, int row, int column) const {
+    return shared_at<float>(sums_at)[(part * rows + row) * sums_pitch + column];
+  }
+};
+
+// A strip's sums on tensor cores. The strip is an mma's 16 rows, and 8 rows of the left operand its columns.
+template <class Factor>
+class StripOfMmas {
+ public:
+  template <class AnyTile>
+  __device__ __forceinline__ void add(const Panel& panel, int lane, AnyTile tile, int depth) {
+#pragma unroll
+    for (int k = 0; k < AnyTile::kDepth; k += 32) {
+      const uint4 first = tile.fragment(lane, 0, k);
+      const uint4 second = tile.fragment(lane, 0, k + 16);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        if (half * 8 >= panel.rows) break;
+        const int row = lesser(half * 8 + lane % 8, panel.rows - 1);
+        const uint4 left =
+            load_matrices<false>(panel.left_at + row * panel.left_pitch + (depth + k + lane / 8 * 8) * 2);
+        Factor::mma(sums_[half][0], first, {left.x, left.y});
+        Factor::mma(sums_[half][1], second, {left.z, left.w});
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(const Panel& panel, int lane, int part, int column) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        if (const int row = half * 8 + lane % 4 * 2 + i % 2; row < panel.rows)
+          panel.sum(part, row, column + lane / 4 + i / 2 * 8) = sums_[half][0][i] + sums_[half][1][i];
+    }
+  }
+
+ private:
+  float sums_[2][2][4] = {};  // two chains, so that an mma seldom waits for the one before
+};
+
+// The same in float32. Lane 4g + q has columns g and g + 8, and every fourth run of four in the depth.
+template <int kRows>
+class StripOfFloats {
+  // Rows come in groups, whose reads and sums overlap.
+  static constexpr int kGroup = lesser(kRows, 4);
+
+ public:
+  template <class AnyTile>
+  __device__ __forceinline__ void add(const Panel& panel, int lane, AnyTile tile, int depth) {
+    using Stored = typename AnyTile::Stored;
+#pragma unroll 2
+    for (int first = 0; first < AnyTile::kDepth; first += 16) {
+      const int k = first + lane % 4 * 4;
+      Run<Stored, 4> right[2];
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        if constexpr (AnyTile::kAlongDepth) {
+          right[c] = *shared_at<Run<Stored, 4>>(tile.offset(lane / 4 + c * 8, k));
+        } else {
+#pragma unroll
+          for (int i = 0; i < 4; ++i)
+            right[c].elements[i] = *shared_at<Stored>(tile.offset(lane / 4 + c * 8, k + i));
+        }
+      }
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        if (row % kGroup == 0 && row > 0 && row >= panel.rows) break;
+        const auto left = *shared_at<Run<float, 4>>(
+            panel.left_at + lesser(row, panel.rows - 1) * panel.left_pitch + (depth + k) * 4);
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+          sums_[row][i % 2] =
+              fmaf(left.elements[i / 2], right[i % 2].elements[i / 2].value(), sums_[row][i % 2]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(const Panel& panel, int lane, int part, int column) const {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if (row % kGroup == 0 && row > 0 && row >= panel.rows) break;
+      // Even lanes collect the first column, and odd ones the second.
+      const bool odd = lane % 2 == 1;
+      float sum = odd ? sums_[row][1] : sums_[row][0];
+      sum += __shfl_xor_sync(kAllLanes, odd ? sums_[row][0] : sums_[row][1], 1);
+      sum += __shfl_xor_sync(kAllLanes, sum, 2);
+      if (lane % 4 < 2 && row < panel.rows) panel.sum(part, row, column + lane / 4 + lane % 2 * 8) = sum;
+    }
+  }
+
+ private:
+  float sums_[kRows][2] = {};
+};
+
+template <class AnyTile, class Strip, int kSlots>
+class Stream {
+  using Lines = InPlace<typename AnyTile::Stored>;
+
+  // One of a warp's tiles. They go through the depth of a strip, then on to the next.
+  struct Cursor {
+    int column;
+    int depth;
+  };
+
+ public:
+  // These two are not inlined, so that all bodies share their code. Copies started by the first are under way
+  // during whatever comes before the second.
+  __device__ __noinline__ static void start(Panel panel, Lines right) {
+    const Stream stream(panel);
+    Cursor ahead = stream.first_;
+#pragma unroll 1
+    for (int slot = 0; slot < kSlots; ++slot) stream.request(right, ahead, slot);
+  }
+
+  __device__ __noinline__ static void finish(Panel panel, Lines right) {
+    const Stream stream(panel);
+    Cursor ahead = stream.first_;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) stream.advance(ahead);
+    int slot = 0;
+    stream.for_each_tile([&](Strip& strip, Cursor now) {
+      wait_for_copies<kSlots - 1>();
+      __syncwarp();
+      strip.add(panel, stream.thread_.lane, stream.tile(slot), now.depth);
+      __syncwarp();
+      stream.request(right, ahead, slot);
+      slot = slot + 1 == kSlots ? 0 : slot + 1;
+    });
+  }
+
+  // In place of both, for an operand that is evaluated.
+  template <class Source>
+  __device__ __forceinline__ static void evaluate(const Panel& panel, const Source& right) {
+    const Stream stream(panel);
+    stream.for_each_tile([&](Strip& strip, Cursor now) {
+      right.template fill<kLanes>(stream.tile(0), stream.thread_.lane, stream.window(now));
+      __syncwarp();
+      strip.add(panel, stream.thread_.lane, stream.tile(0), now.depth);
+      __syncwarp();
+    });
+  }
+
+ private:
+  __device__ explicit Stream(const Panel& panel)
+      : panel_(panel), part_(thread_.warp & ((1 << panel.part_bits) - 1)) {
+    const int depth = part_ * AnyTile::kDepth;
+    first_ = {depth < panel.depth ? (thread_.warp >> panel.part_bits) * kStripColumns : panel.columns, depth};
+  }
+
+  [[nodiscard]] __device__ AnyTile tile(int slot) const {
+    return {kScratchAt + (thread_.warp * kSlots + slot) * AnyTile::kBytes};
+  }
+  [[nodiscard]] __device__ Window window(Cursor cursor) const {
+    return {cursor.column, cursor.depth, panel_.columns, panel_.depth};
+  }
+
+  __device__ void advance(Cursor& cursor) const {
+    cursor.depth += AnyTile::kDepth << panel_.part_bits;
+    if (cursor.depth >= panel_.depth)
+      cursor = {cursor.column + (kWarps >> panel_.part_bits) * kStripColumns, first_.depth};
+  }
+
+  // One group of copies, even past the end, so that the groups can be counted.
+  __device__ __forceinline__ void request(const Lines& right, Cursor& cursor, int slot) const {
+    if (cursor.column < panel_.columns) right.template fill<kLanes>(tile(slot), thread_.lane, window(cursor));
+    group_copies();
+    advance(cursor);
+    const int requested =
+        lesser(cursor.column * panel_.depth + cursor.depth * kStripColumns, panel_.columns * panel_.depth);
+    if (thread_.index == 0)
+      control().position = panel_.position + requested * sizeof(typename AnyTile::Stored);
+  }
+
+  template <class Add>
+  __device__ __forceinline__ void for_each_tile(Add add) const {
+#pragma unroll 1
+    for (Cursor now = first_; now.column < panel_.columns;) {
+      const int column = now.column;
+      Strip strip;
+#pragma unroll 1
+      for (; now.column == column; advance(now)) add(strip, now);
+      strip.store(panel_, thread_.lane, part_, column);
+    }
+  }
+
+  const Panel& panel_;
+  Thread thread_;
+  int part_;
+  Cursor first_{};
+};
+
+}  // namespace onekernel::tensor::device
