@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "base/util.h"
 #include "tensor/compiler/passes.h"
@@ -40,12 +41,12 @@ Interval piece(std::int64_t index, std::int64_t pieces, std::int64_t unit, std::
 }
 
 // Tasks with their rows and columns.
-std::vector<Task> cut_body(const Body& body, const Speeds& speeds) {
+std::vector<Task> cut_body(const Body& body, int workers, const Speeds& speeds) {
   const std::int64_t batches = body.extents[Loop::batch];
   const std::int64_t rows = body.extents[Loop::row];
   const std::int64_t columns = body.extents[Loop::column];
-  const auto wanted = static_cast<std::int64_t>(std::clamp(
-      work_of(body, batches * rows, columns) / speeds.task, 1.0, static_cast<double>(speeds.workers)));
+  const auto wanted = static_cast<std::int64_t>(
+      std::clamp(work_of(body, batches * rows, columns) / speeds.task, 1.0, static_cast<double>(workers)));
   std::vector<Task> tasks;
   if (batches >= wanted) {
     const std::int64_t pieces = pieces_of(batches, wanted);
@@ -77,6 +78,36 @@ std::vector<Task> cut_body(const Body& body, const Speeds& speeds) {
                        .rows = {batch * rows + own.begin, batch * rows + own.end}});
     }
   return tasks;
+}
+
+// How many workers each stage may take. Matmuls of few rows that can start together, such as a gate and its
+// partner, divide the workers: each worker then waits for an input once, and not once for each of them.
+std::vector<int> shares_of(const Program& program, int workers) {
+  // With fewer for each stage, rounding would cost more than those waits.
+  constexpr int kLeastShare = 8;
+  std::vector<int> written_at(program.tensors.size());
+  std::map<int, std::vector<int>> siblings;  // by the stages on the longest path to them
+  for (int index = 0; index < count_of(program.stages); ++index) {
+    const Stage& stage = program.stages[index];
+    int level = written_at[stage.output];
+    for (const int operand : stage.operands) level = std::max(level, written_at[operand]);
+    written_at[stage.output] = level + 1;
+    const Body& body = program.bodies[stage.body];
+    if (body.kind == Kind::matmul && body.extents[Loop::row] <= kFewRows) siblings[level].push_back(index);
+  }
+  const auto work = [&](int stage) {
+    const Body& body = program.bodies[program.stages[stage].body];
+    return work_of(body, body.extents[Loop::batch] * body.extents[Loop::row], body.extents[Loop::column]);
+  };
+  std::vector<int> shares(program.stages.size(), workers);
+  for (const auto& [level, stages] : siblings) {
+    if (count_of(stages) * kLeastShare > workers) continue;
+    double total = 0;
+    for (const int stage : stages) total += work(stage);
+    for (const int stage : stages)
+      shares[stage] = std::max(1, static_cast<int>(work(stage) / total * workers));
+  }
+  return shares;
 }
 
 // With operand numbers in place of tensors.
@@ -115,13 +146,16 @@ double work_of(const Body& body, std::int64_t rows, std::int64_t columns) {
 
 void tile(Plan& plan, const Speeds& speeds) {
   const Program& program = plan.program;
-  std::vector<std::vector<Task>> cuts;
-  cuts.reserve(program.bodies.size());
-  for (const Body& body : program.bodies)
-    for (Task& task : cuts.emplace_back(cut_body(body, speeds))) add_regions(body, task);
+  const std::vector<int> shares = shares_of(program, speeds.workers);
+  std::map<std::pair<int, int>, std::vector<Task>> cuts;  // by body and share
   for (int index = 0; index < count_of(program.stages); ++index) {
     const Stage& stage = program.stages[index];
-    for (Task task : cuts[stage.body]) {
+    std::vector<Task>& cut = cuts[{stage.body, shares[index]}];
+    if (cut.empty()) {
+      cut = cut_body(program.bodies[stage.body], shares[index], speeds);
+      for (Task& task : cut) add_regions(program.bodies[stage.body], task);
+    }
+    for (Task task : cut) {
       task.stage = index;
       for (Region& region : task.reads) bind(region, stage.operands[region.tensor], program);
       bind(task.writes[0], stage.output, program);

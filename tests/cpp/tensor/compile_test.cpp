@@ -78,6 +78,8 @@ TEST(TensorFusion, AGatedLayerOfOneTokenIsThreeMatmulsAndLayersShareBodies) {
   EXPECT_EQ(kinds_of(plan), std::vector(12, Kind::matmul));
   EXPECT_EQ(plan.program.bodies.size(), 3);
   for (const Task& task : plan.tasks) EXPECT_EQ(task.waits.empty(), task.stage < 2);
+  // The gate and its partner share the workers.
+  for (const Worker& worker : plan.workers) EXPECT_LE(worker.tasks.size(), 8);
 }
 
 TEST(TensorFusion, ALargeMatmulDoesNotComputeItsOperandForEveryTile) {
