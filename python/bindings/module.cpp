@@ -242,6 +242,7 @@ NB_MODULE(_core, m) {
   nanobind::register_exception_translator(&python::translate);
   m.attr("__version__") = ONEKERNEL_VERSION;
   python::bind_options(m);
+  python::bind_dlpack(m.def_submodule("dlpack"));
   python::bind_checkpoint(m);
   python::bind_results(m);
   python::bind_engine(m);
