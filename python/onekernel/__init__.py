@@ -1,9 +1,19 @@
 """Compiles a model into one persistent GPU kernel."""
 
 from onekernel._core import __version__
-from onekernel._errors import Error, InputError
+from onekernel._errors import Error, FallbackWarning, InputError
+from onekernel._explain import explain
 from onekernel._generation import Completion
 from onekernel._llm import LLM
 from onekernel._sampling import SamplingParams
 
-__all__ = ["LLM", "Completion", "Error", "InputError", "SamplingParams", "__version__"]
+__all__ = [
+    "LLM",
+    "Completion",
+    "Error",
+    "FallbackWarning",
+    "InputError",
+    "SamplingParams",
+    "__version__",
+    "explain",
+]

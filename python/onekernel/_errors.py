@@ -13,6 +13,12 @@ class InputError(Error, ValueError):
     __module__ = "onekernel"
 
 
+class FallbackWarning(UserWarning):
+    """Part of a compiled function runs in PyTorch, outside the kernel."""
+
+    __module__ = "onekernel"
+
+
 def one_line(text: object) -> str:
     """Makes a path, or another library's message, safe to quote in ours."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(str(text).strip().splitlines()))

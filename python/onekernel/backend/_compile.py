@@ -1,0 +1,142 @@
+"""Takes Dynamo's graph through AOTAutograd, and makes kernels of the ATen graphs that result."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NoReturn
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch.fx import Graph, GraphModule
+
+from onekernel._errors import InputError
+from onekernel.backend._assemble import KernelCall, Work, assemble
+from onekernel.backend._fallback import Fallback, announce, graph_break
+from onekernel.backend._freeze import Frozen, FrozenWeights
+from onekernel.backend._kernel import Kernel
+from onekernel.backend._launch import DEVICE_TYPES
+from onekernel.backend._options import parse_options
+from onekernel.backend._outputs import fresh_outputs, match_eager
+from onekernel.backend._places import place_nodes
+from onekernel.backend._split import split
+from onekernel.capture import decompositions
+
+Compiled = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiler:
+    """The pipeline, with the parts in which `torch.compile` and `explain` differ left open."""
+
+    make_kernel: Callable[[Work], KernelCall]
+    on_fallback: Callable[[list[Fallback]], None]
+    device_types: Collection[str] = DEVICE_TYPES
+    frozen: FrozenWeights | None = None
+
+    def __call__(self, module: GraphModule, inputs: list[Any], breaks: list[Fallback]) -> Compiled:
+        fresh = fresh_outputs(module.graph)
+
+        def inference(aten: GraphModule, _: list[Any]) -> Compiled:
+            graph = _own_graph(aten)
+            metadata = TracingContext.get().fw_metadata
+            # No kernel overwrites what was saved, so backward may run any number of times.
+            metadata.bw_donated_idxs = []
+            match_eager(graph, fresh, metadata)
+            return self._lower(aten, graph, breaks)
+
+        def forward(aten: GraphModule, examples: list[Any]) -> Compiled:
+            if self.frozen is not None:
+                raise InputError(
+                    "freeze is for inference, and this call needs gradients: use torch.no_grad()"
+                )
+            return inference(aten, examples)
+
+        def backward(aten: GraphModule, _: list[Any]) -> Compiled:
+            return self._lower(aten, _own_graph(aten), [])
+
+        compiled: Compiled = aot_autograd(
+            inference_compiler=inference,
+            fw_compiler=forward,
+            bw_compiler=backward,
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )(module, inputs)
+        return compiled
+
+    def _lower(self, root: GraphModule, graph: Graph, breaks: list[Fallback]) -> Compiled:
+        places = place_nodes(graph, self.device_types)
+        self.on_fallback(places.fallbacks + breaks)
+        run = assemble(root, graph, places, split(graph, places), self.make_kernel).forward
+        if self.frozen is not None:
+            run = Frozen(run, graph, places, self.frozen)
+
+        def boxed(arguments: list[Any]) -> Any:
+            return run(*arguments)
+
+        boxed._boxed_call = True  # type: ignore[attr-defined]
+        return boxed
+
+
+def _own_graph(module: GraphModule) -> Graph:
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return graph
+
+
+class Backend:
+    """What the entry point names."""
+
+    __name__ = "onekernel"
+
+    def __init__(self) -> None:
+        self._frozen = FrozenWeights()
+
+    def __call__(
+        self,
+        module: GraphModule,
+        example_inputs: list[Any],
+        *,
+        mode: str | None = None,
+        options: Mapping[str, object] | None = None,
+    ) -> Compiled:
+        try:
+            check_torch()
+            chosen = parse_options(mode, options)
+
+            def on_fallback(fallbacks: list[Fallback]) -> None:
+                announce(fallbacks, chosen.strict)
+
+            compiler = Compiler(
+                make_kernel=lambda work: Kernel(work, on_fallback).call,
+                on_fallback=on_fallback,
+                frozen=self._frozen if chosen.freeze else None,
+            )
+            cause = getattr(module, "compile_subgraph_reason", None)
+            return compiler(
+                module, example_inputs, [graph_break(cause)] if cause and cause.graph_break else []
+            )
+        except InputError as error:
+            return _refuser(str(error))
+
+    def reset(self) -> None:
+        """`torch.compiler.reset` calls this."""
+        self._frozen.clear()
+
+
+def check_torch() -> None:
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        raise InputError(f"torch {torch.__version__} is too old for this back end: install 2.11 or later")
+
+
+def _refuser(message: str) -> Compiled:
+    """Dynamo would bury an error of the compiler in one of its own, or be told to suppress it."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise InputError(message)
+
+    return refuse
+
+
+backend = Backend()
