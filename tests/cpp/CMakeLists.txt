@@ -30,3 +30,5 @@ foreach(folder base ir plan compiler runtime cpu cuda models engine tensor)
     add_test(NAME ${folder} COMMAND ${folder}_tests)
   endif()
 endforeach()
+
+add_subdirectory(tensor_gpu)

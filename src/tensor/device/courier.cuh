@@ -32,13 +32,13 @@ class Courier {
 #pragma unroll 1
     while (place.task_pieces > 0) {
       const TaskRecord& record = *shared_at<TaskRecord>(at);
-      const Link* links = shared_at<Link>(at + sizeof(TaskRecord) + place.stage_pieces * kPieceBytes);
+      links_at_ = at + sizeof(TaskRecord) + place.stage_pieces * kPieceBytes;
       place = record.next;
       at = other_record(launch_, at);
       start_fetch(place, at);
       note(record, &TaskTimes::started);
       if (record.waits > 0) {
-        wait(record, links);
+        wait(record);
         sync_with_courier();
       }
       note(record, &TaskTimes::inputs_ready);
@@ -46,7 +46,7 @@ class Courier {
       sync_with_courier();
 #pragma unroll 1
       for (int i = thread_.lane; i < record.signals; i += kLanes)
-        release_increment(&launch_.counters[links[record.waits + i].counter].value);
+        release_increment(&launch_.counters[link_at(record.waits + i).counter].value);
       note(record, &TaskTimes::finished);
       __syncwarp();
     }
@@ -54,6 +54,10 @@ class Courier {
   }
 
  private:
+  [[nodiscard]] __device__ Link link_at(int index) const {
+    return *shared_at<Link>(links_at_ + index * sizeof(Link));
+  }
+
   __device__ void start_fetch(const RecordPlace& place, int to) const {
     constexpr int kHead = sizeof(TaskRecord) / kPieceBytes;
 #pragma unroll 1
@@ -79,11 +83,11 @@ class Courier {
   // It counts polls and not time, which also passes while the kernel is switched out. Once it has given up it
   // never waits again: the worker runs out on garbage, which Checked terms keep in bounds, and still sends
   // every signal, so the counters are right for the next launch.
-  __device__ void wait(const TaskRecord& record, const Link* links) {
+  __device__ void wait(const TaskRecord& record) {
     int polls = 0;
 #pragma unroll 1
     for (int first = 0; first < record.waits && !gave_up_; first += kLanes) {
-      const Link link = links[lesser(first + thread_.lane, record.waits - 1)];
+      const Link link = link_at(lesser(first + thread_.lane, record.waits - 1));
       const unsigned* counter = &launch_.counters[link.counter].value;
       const unsigned count = link.producers * launch_number_;
       // The comparison survives the counter's wrapping round.
@@ -102,6 +106,7 @@ class Courier {
   const Word* bases_;
   Thread thread_;
   unsigned launch_number_ = 0;
+  int links_at_ = 0;  // of the current task
   bool gave_up_ = false;
 };
 

@@ -1,0 +1,54 @@
+// An emulated GPU, on which kernels that were compiled for the host run. Each of its threads is a fiber.
+//
+// Warps and blocks take turns at random, and copies land as late as they may, so a missing wait or barrier
+// gives wrong results. It aborts, saying why, where a GPU would fault or hang. Memory is always coherent.
+#pragma once
+
+#include <cstddef>
+
+// Kernels include this file, and compile sooner without std::array.
+// NOLINTBEGIN(*-avoid-c-arrays)
+namespace emulator {
+
+// What a kernel's library exports.
+struct Kernel {
+  void (*run)(void** parameters);
+  std::size_t sizes[2];  // of the parameters
+};
+
+// Runs it to its end.
+void launch(const Kernel& kernel, void** parameters, int blocks, int threads, int shared_bytes);
+
+// Memory that ends where an unreadable page begins, and holds no zeros.
+char* allocate(std::size_t bytes);
+void release(char* memory);
+bool is_allocated(const char* memory, std::size_t bytes);
+
+// ---- For the kernel's threads ----
+
+struct Running {
+  unsigned thread;
+  unsigned block;
+  char* shared;
+  int shared_bytes;
+};
+extern Running running;
+
+[[noreturn]] void fault(const char* what);
+
+struct Offer {
+  unsigned words[6];
+};
+// Waits for the whole warp, and returns what each lane offered. All must name the same `instruction`.
+const Offer* meet_warp(int instruction, const Offer& offer);
+void meet_at_barrier(int barrier, int threads);
+// Says that the thread is waiting for another, so its warp's turn should end.
+void note_idle();
+void yield();
+
+void start_copy(char* to, const char* from, int bytes);
+void group_copies();
+void wait_for_copies(int pending);
+
+}  // namespace emulator
+// NOLINTEND(*-avoid-c-arrays)
