@@ -59,6 +59,7 @@ void bind_graph(nb::module_& m) {
       .def("concat", &Graph::concat)
       .def("gather", &Graph::gather)
       .def("scatter", &Graph::scatter, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("replace_slice", &Graph::replace_slice)
       .def("reduce", &Graph::reduce)
       .def("matmul", &Graph::matmul)
       .def("set_scope", &Graph::set_scope)

@@ -44,7 +44,7 @@ class Handle:
         self.value = value
         self.dtype = dtype
         self.shape = tuple(graph.dims(value))
-        # Only an input has them, and a scatter into one, which may be done in the input's memory.
+        # Only an input has them.
         self.strides = strides
 
     def __repr__(self) -> str:
@@ -187,8 +187,10 @@ class Handle:
         return self._derived(self.graph.gather(self.value, [index.value for index in indices]))
 
     def scatter(self, axis: int, index: Handle, updates: Handle, combine: F | None = None) -> Handle:
-        value = self.graph.scatter(self.value, axis, index.value, updates.value, combine)
-        return Handle(self.graph, value, self.dtype, self.strides)
+        return self._derived(self.graph.scatter(self.value, axis, index.value, updates.value, combine))
+
+    def replace_slice(self, axis: int, begin: int, step: int, part: Handle) -> Handle:
+        return self._derived(self.graph.replace_slice(self.value, axis, begin, step, part.value))
 
     def reduce(self, reduction: F, axes: Iterable[int], keep: bool = False) -> Handle:
         reduced = [axis % self.rank for axis in axes]

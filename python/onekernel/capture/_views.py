@@ -174,18 +174,8 @@ def pad(x: Handle, amounts: Sequence[int], value: Number) -> Handle:
 def slice_scatter(
     x: Handle, source: Handle, dim: int, start: int | None, end: int | None, step: int
 ) -> Handle:
-    size = x.shape[dim]
-    taken = range(size)[start:end:step]
-    source = source.to(x.dtype)
-    if len(taken) in (0, size):
-        return source if taken else x
-    # A scatter into an input can be done in place.
-    if step == 1 and x.strides is None:
-        return concat(
-            [x.slice(dim, 0, taken.start), source, x.slice(dim, taken.stop, size - taken.stop)], dim
-        )
-    index = source.positions(dim)
-    return x.scatter(dim, (index if step == 1 else index * step) + taken.start, source)
+    taken = range(x.shape[dim])[start:end:step]
+    return x.replace_slice(dim, taken.start, step, source.to(x.dtype))
 
 
 @lowers(aten.select_scatter.default)

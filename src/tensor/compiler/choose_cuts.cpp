@@ -1,6 +1,7 @@
 #include "tensor/compiler/choose_cuts.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/util.h"
 
@@ -13,17 +14,26 @@ constexpr std::int64_t kMostNodes = 600;
 // Writing an element and reading it again, in terms.
 constexpr double kStoreWork = 3;
 
-bool is_view(const Node& node) { return node.as<prim::Reshape>() || node.as<prim::View>(); }
+// The scatters that lead from one value to another, each with what it would do in place.
+using Chain = std::map<Value, InPlace>;
 
-// The scatters that lead from an argument's old value to its new one, last first, or none.
-std::vector<Value> scatter_chain(const Graph& graph, const Argument& argument) {
-  std::vector<Value> chain;
-  if (!argument.input || !argument.result) return chain;
-  Value value = unshaped(graph, *argument.result);
-  for (; graph[value].as<prim::Scatter>(); value = unshaped(graph, graph[value].inputs[0]))
-    chain.push_back(value);
-  if (value != *argument.input) chain.clear();
+// Empty if they do not.
+Chain chain_between(const Graph& graph, Value first, Value last) {
+  Chain chain;
+  first = unshaped(graph, first);
+  for (last = unshaped(graph, last); last != first; last = unshaped(graph, graph[last].inputs[0])) {
+    const auto* scatter = graph[last].as<prim::Scatter>();
+    if (!scatter) return {};
+    Chain inner = scatter->slice ? chain_between(graph, *scatter->slice, graph[last].inputs[2]) : Chain{};
+    chain[last] = inner.empty() ? InPlace::writes : InPlace::is_done;
+    chain.merge(inner);
+  }
   return chain;
+}
+
+Chain chain_of(const Graph& graph, const Argument& argument) {
+  return argument.input && argument.result ? chain_between(graph, *argument.input, *argument.result)
+                                           : Chain{};
 }
 
 class Chooser {
@@ -47,9 +57,9 @@ class Chooser {
     int uses = 0;   // by those, and as a result
     int level = 0;  // matmuls on the longest path to it, itself included
     bool in_epilogue = false;
-    bool in_chain = false;   // of scatters into an assigned input
-    std::int64_t nodes = 1;  // that it expands to
-    double work = 0;         // for one element, unless it is stored
+    std::optional<InPlace> link;  // if it is in the chain of an assigned input
+    std::int64_t nodes = 1;       // that it expands to
+    double work = 0;              // for one element, unless it is stored
     // How many elements each stage asks for. A stage is named by the value that it stores.
     std::map<Value, double> demand;
   };
@@ -60,9 +70,9 @@ class Chooser {
   void find_users() {
     for (const Argument& argument : graph_.arguments()) {
       if (!argument.result || argument.type.size() == 0) continue;
-      const std::vector<Value> chain = scatter_chain(graph_, argument);
-      for (const Value scatter : chain) facts_[scatter].in_chain = true;
-      const Value result = chain.empty() ? *argument.result : chain.front();
+      const Chain chain = chain_of(graph_, argument);
+      for (const auto& [scatter, link] : chain) facts_[scatter].link = link;
+      const Value result = chain.empty() ? *argument.result : chain.rbegin()->first;
       ++facts_[result].uses;
       store(result);
     }
@@ -162,8 +172,10 @@ class Chooser {
     const Node& node = graph_[value];
     if (worth_storing(value)) store(value);
     const std::map<Value, double> own{{value, static_cast<double>(node.type.size())}};
-    // The base of a scatter in a chain is stored or an input, and is not read unless the chain fails.
-    for (int i = facts_[value].in_chain ? 1 : 0; i < count_of(node.inputs); ++i) {
+    // In place, a scatter does not read its base, and one that is done reads nothing. What it skips is a view
+    // of an input or of a stored value, so no cut depends on whether it ends up in place.
+    if (facts_[value].link == InPlace::is_done) return;
+    for (int i = facts_[value].link ? 1 : 0; i < count_of(node.inputs); ++i) {
       for (const auto& [stage, elements] : is_stored(value) ? own : facts_[value].demand) {
         double& demand = facts_[node.inputs[i]].demand[stage];
         demand = std::max(demand, elements * share(node, i));
@@ -179,25 +191,23 @@ class Chooser {
   void place_assignment(int index) {
     const Argument& argument = graph_.arguments()[index];
     if (!argument.input || !argument.result || argument.type.size() == 0) return;
-    const std::vector<Value> chain = scatter_chain(graph_, argument);
-    const Value result = chain.empty() ? *argument.result : chain.front();
+    Chain chain = chain_of(graph_, argument);
+    const Value result = chain.empty() ? *argument.result : chain.rbegin()->first;
     if (cuts_.assigned.contains(result) || graph_[result].as<prim::Input>()) return;
-    if (chain.empty()) {
-      if (last_reader(*argument.input) < result) cuts_.assigned[result] = index;
-      return;
+    if (chain.empty() && last_reader(*argument.input) >= result) return;
+    // Everything must have read the earlier states by the time that a scatter writes.
+    Value last_read = last_reader(*argument.input);
+    for (const auto& [scatter, link] : chain) {
+      if (link == InPlace::writes && last_read > scatter) return;
+      last_read = std::max(last_read, last_reader(scatter));
+      // Other assignments are made last of all.
+      const auto takes_it = [&, it = scatter](const Argument& other) {
+        return other.input && other.result == it;
+      };
+      if (scatter != result && std::ranges::any_of(graph_.arguments(), takes_it)) return;
     }
-    for (const Value scatter : chain) {
-      // Other assignments are made last of all, so they too need the base.
-      const Value base = unshaped(graph_, graph_[scatter].inputs[0]);
-      const auto takes_base = [&](const Argument& other) { return other.input && other.result == base; };
-      if (last_reader(base) > scatter ||
-          (base != argument.input && std::ranges::any_of(graph_.arguments(), takes_base)))
-        return;
-    }
-    for (const Value scatter : chain) {
-      cuts_.assigned[scatter] = index;
-      cuts_.in_place.insert(scatter);
-    }
+    cuts_.assigned[result] = index;
+    cuts_.in_place.merge(chain);
   }
 
   const Graph& graph_;
@@ -207,6 +217,8 @@ class Chooser {
 };
 
 }  // namespace
+
+bool is_view(const Node& node) { return node.as<prim::Reshape>() || node.as<prim::View>(); }
 
 bool has_many_parts(const Node& node) { return node.as<prim::Concat>() && node.inputs.size() > 6; }
 

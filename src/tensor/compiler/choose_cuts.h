@@ -3,7 +3,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "tensor/compiler/speeds.h"
 #include "tensor/ir/graph.h"
@@ -12,6 +11,12 @@ namespace onekernel::tensor {
 
 constexpr Value kNoMatmul = -1;
 
+// What is left to do for a scatter whose result lies where its base does.
+enum class InPlace : std::uint8_t {
+  writes,
+  is_done,  // it puts back a slice that was itself updated in place
+};
+
 struct Cuts {
   // Each stored value, with the matmul that it is the epilogue of. Stages follow in this order. An input is
   // here only if it is also a result.
@@ -19,11 +24,13 @@ struct Cuts {
   // Those that can go straight into the argument that they are assigned to, since no later stage reads what
   // it held before.
   std::map<Value, int> assigned;
-  // Scatters among those whose base already lies there.
-  std::set<Value> in_place;
+  // The scatters that lead from such an argument to its value.
+  std::map<Value, InPlace> in_place;
 };
 
 Cuts choose_cuts(const Graph& graph, const Speeds& speeds);
+
+bool is_view(const Node& node);
 
 // A concat of so many parts is stored part by part. With fewer, its users read all and select one.
 bool has_many_parts(const Node& node);

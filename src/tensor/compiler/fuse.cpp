@@ -87,6 +87,15 @@ class Fuser {
                                std::move(finished.operands), finished.output});
   }
 
+  // Where a view of an input, or of a scatter into one, lies without having been copied.
+  [[nodiscard]] Place place_under(Value view) const {
+    Value root = view;
+    while (is_view(graph_[root])) root = graph_[root].inputs[0];
+    if (root == unshaped(graph_, view)) return places_.at(root);
+    const Type& type = graph_[view].type;
+    return {places_.at(root).tensor, type, dense_strides(type.dims), view};
+  }
+
   void store_with_outputs(Value value, Value matmul) {
     const Node& node = graph_[value];
     std::vector<int> outputs = outputs_[value];
@@ -94,6 +103,10 @@ class Fuser {
       const auto takes_it = [&](const Argument& other) { return other.input && other.result == value; };
       if (std::ranges::any_of(graph_.arguments(), takes_it))
         copy(value, places_.at(value), saved_inputs_[value] = temporary(value, node.type));
+    } else if (const auto link = cuts_.in_place.find(value); link != cuts_.in_place.end()) {
+      const Place place = place_under(node.inputs[0]);
+      if (link->second == InPlace::writes) add_scatter(value, place);
+      places_[value] = place;
     } else if (const auto assigned = cuts_.assigned.find(value); assigned != cuts_.assigned.end()) {
       store(value, matmul, place_of_argument(assigned->second));
     } else if (outputs.empty()) {
@@ -110,7 +123,7 @@ class Fuser {
     if (matmul != kNoMatmul) {
       add_matmul(value, matmul, place);
     } else if (node.as<prim::Scatter>()) {
-      if (!cuts_.in_place.contains(value)) add_map(node.inputs[0], place);
+      add_map(node.inputs[0], place);
       add_scatter(value, place);
     } else if (has_many_parts(node)) {
       add_parts(value, place);
@@ -186,11 +199,11 @@ class Fuser {
 
   void add_scatter(Value value, const Place& place) {
     const Node& node = graph_[value];
-    const auto [axis, combine] = *node.as<prim::Scatter>();
+    const int axis = node.as<prim::Scatter>()->axis;
     Dims lanes = graph_[node.inputs[2]].type.dims;
     StageWriter writer(storage_);
     writer.takes_stats = false;
-    writer.body = {.kind = Kind::scatter, .combine = combine};
+    writer.body = {.kind = Kind::scatter, .combine = node.as<prim::Scatter>()->combine};
     writer.extents[Loop::depth] = std::exchange(lanes[axis], 1);
     Position position = along_memory(writer, lanes, place);
     position[axis] = writer.counter(Loop::depth);

@@ -53,8 +53,25 @@ Position StageWriter::reshaped(const Position& position, const Dims& from, const
   return from == to ? position : position_of(offset_of(position, dense_strides(from)), to);
 }
 
+Position StageWriter::position_under(const Node& node, const Position& position) {
+  const Type& from = storage_.graph[node.inputs[0]].type;
+  const auto* view = node.as<prim::View>();
+  if (!view) return reshaped(position, node.type.dims, from.dims);
+  Position source(from.rank());
+  for (int axis = 0; axis < from.rank(); ++axis) source[axis].offset = view->origin[axis];
+  for (int i = 0; i < node.type.rank(); ++i)
+    if (const auto [axis, step] = view->walks[i]; step != 0)
+      source[axis] = plus(source[axis], position[i], step);
+  return source;
+}
+
 int StageWriter::address(const Place& place, const Position& position, const Dims& dims) {
-  return term_of(offset_of(reshaped(position, dims, place.type.dims), place.strides));
+  Position inside = reshaped(position, dims, place.type.dims);
+  if (!place.over) return term_of(offset_of(inside, place.strides));
+  const Graph& graph = storage_.graph;
+  Value value = *place.over;
+  for (; is_view(graph[value]); value = graph[value].inputs[0]) inside = position_under(graph[value], inside);
+  return address(*storage_.find(value), inside, graph[value].type.dims);
 }
 
 int StageWriter::read(const Place& place, const Position& position, const Dims& dims) {
@@ -95,19 +112,11 @@ int StageWriter::write_new(Value value, const Position& position) {
   }
 
   const Value x = node.inputs.at(0);
-  const Type& from = storage_.graph[x].type;
-  if (node.as<prim::Reshape>()) return write(x, reshaped(position, node.type.dims, from.dims));
-  if (node.as<prim::Cast>())
-    return holds_all_of(node.type.element, from.element) ? write(x, position)
-                                                         : convert(write(x, position), node.type.element);
-  const auto* view = node.as<prim::View>();
-  ensure(view != nullptr, "{} is used before it is stored", name_of(node.primitive));
-  Position source(from.rank());
-  for (int axis = 0; axis < from.rank(); ++axis) source[axis].offset = view->origin[axis];
-  for (int i = 0; i < node.type.rank(); ++i)
-    if (const auto [axis, step] = view->walks[i]; step != 0)
-      source[axis] = plus(source[axis], position[i], step);
-  return write(x, source);
+  if (is_view(node)) return write(x, position_under(node, position));
+  ensure(node.as<prim::Cast>() != nullptr, "{} is used before it is stored", name_of(node.primitive));
+  const int term = write(x, position);
+  return holds_all_of(node.type.element, storage_.graph[x].type.element) ? term
+                                                                         : convert(term, node.type.element);
 }
 
 int StageWriter::write_apply(const Node& node, Function function, const Position& position) {

@@ -15,6 +15,8 @@ struct Place {
   int tensor = 0;
   Type type;
   Dims strides;
+  // If set, the strides do not apply: it has overwritten this value, which may be a view.
+  std::optional<Value> over;
 };
 
 // What a stage's writer needs of the pass around it.
@@ -60,6 +62,8 @@ class StageWriter : public TermWriter {
   int write_gather(const Node& node, const Position& position);
   std::optional<int> write_stat(const Node& node, const Position& position);
   int address(const Place& place, const Position& position, const Dims& dims);
+  // In the operand of a reshape or a view.
+  Position position_under(const Node& node, const Position& position);
   Position reshaped(const Position& position, const Dims& from, const Dims& to);
 
   const Storage& storage_;

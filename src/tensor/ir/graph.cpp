@@ -191,6 +191,30 @@ Value Graph::scatter(Value base, int axis, Value index, Value updates, std::opti
   return add(prim::Scatter{axis, combine}, {base, expand(index, changes.dims), updates}, type);
 }
 
+Value Graph::replace_slice(Value base, int axis, std::int64_t begin, std::int64_t step, Value part) {
+  const Type type = (*this)[base].type;
+  axis = checked_axis(type, axis, "replace_slice");
+  const std::int64_t count = (*this)[part].type.rank() == type.rank() ? nodes_[part].type.dims[axis] : 0;
+  const Value old = slice(base, axis, begin, count, step);
+  require(step > 0 && nodes_[old].type == nodes_[part].type, "replace_slice: {} does not fit in {}",
+          to_string(nodes_[part].type), to_string(type));
+  if (old == part || nodes_[part].type.size() == 0) return base;
+  if (count == type.dims[axis]) return part;
+
+  // A concat fuses with its users, and a scatter can be done in an input's memory.
+  const Node* source = &nodes_[base];
+  while (source->as<prim::Reshape>() || source->as<prim::View>() || source->as<prim::Scatter>())
+    source = &nodes_[source->inputs[0]];
+  if (step == 1 && !source->as<prim::Input>()) {
+    const std::int64_t end = begin + count;
+    return concat({slice(base, axis, 0, begin), part, slice(base, axis, end, type.dims[axis] - end)}, axis);
+  }
+  std::vector<Walk> walks(type.rank());
+  walks[axis] = {0, step};
+  const Value index = view(iota(type.dims[axis]), nodes_[part].type.dims, std::move(walks), {begin});
+  return add(prim::Scatter{axis, std::nullopt, old}, {base, index, part}, type);
+}
+
 Value Graph::reduce(Function reduction, Value x, const std::vector<int>& axes) {
   const Type type = (*this)[x].type;
   require(is_reduction(reduction), "reduce: {} is not a reduction", name_of(reduction));

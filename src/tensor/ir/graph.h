@@ -61,6 +61,7 @@ struct Gather {};
 struct Scatter {
   int axis;
   std::optional<Function> combine;
+  std::optional<Value> slice;  // of the base, if the updates are known to replace exactly that
 };
 struct Reduce {  // over the last axis, which it removes
   Function reduction;
@@ -128,6 +129,9 @@ class Graph {
   // `base`, with each of `updates` put at `index` along `axis`, or combined with what is there, in order.
   // `updates` has the dims of `base` but for that axis, and `index` broadcasts to them.
   Value scatter(Value base, int axis, Value index, Value updates, std::optional<Function> combine = {});
+  // `base`, with `part` in place of a slice. A slice of an input that is scattered into and then put back
+  // like this is updated in place too.
+  Value replace_slice(Value base, int axis, std::int64_t begin, std::int64_t step, Value part);
 
   // Removes `axes`. It is computed in float32 or int64, and rounded once.
   Value reduce(Function reduction, Value x, const std::vector<int>& axes);

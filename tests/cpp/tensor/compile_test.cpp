@@ -110,6 +110,27 @@ TEST(TensorFusion, ACacheIsUpdatedInPlaceAndReadAfterwards) {
   EXPECT_TRUE(matches(graph));
 }
 
+TEST(TensorFusion, ALayerOfAStackedCacheIsUpdatedInPlace) {
+  Sketch graph;
+  const Value caches = graph.in({3, 4, 50, 8});
+  Value all = caches;
+  for (int layer = 0; layer < 3; ++layer) {
+    const Value own = graph.reshape(graph.slice(all, 0, layer, 1), {4, 50, 8});
+    const Value rows = graph.replace_slice(graph.slice(own, 0, 0, 2), 1, 7, 1, graph.in({2, 1, 8}));
+    all = graph.replace_slice(all, 0, layer, 1,
+                              graph.reshape(graph.replace_slice(own, 0, 0, 1, rows), {1, 4, 50, 8}));
+    graph.out(graph.reduce(add, graph.slice(all, 0, layer, 1), {2}));
+  }
+  graph.assign(caches, all);
+  const Plan plan = compile(graph, gpu());
+  EXPECT_EQ(plan.workspace_bytes, 0);
+  for (const Stage& stage : plan.program.stages)
+    if (stage.output == 0) {
+      EXPECT_EQ(plan.program.bodies[stage.body].extents[Loop::column], 16);
+    }
+  EXPECT_TRUE(matches(graph));
+}
+
 TEST(TensorFusion, InputsCanSwap) {
   Sketch graph;
   const Value a = graph.in({300});

@@ -134,7 +134,7 @@ class Maker {
       case 5:
         return gather(x);
       case 6:
-        return scatter(x);
+        return update(x);
       case 7:
         return update_input(x);
       case 8:
@@ -227,13 +227,27 @@ class Maker {
     return graph_.scatter(x, axis, where, values, Function::add);
   }
 
+  // Scatters into `x` or into a slice of it, or replaces a slice.
+  Value update(Value x) {
+    if (random_.one_in(2)) return scatter(x);
+    const int axis = random_.below(type(x).rank());
+    const std::int64_t begin = random_.below(type(x).dims[axis]);
+    const std::int64_t step = random_.between(1, 2);
+    const Value old =
+        graph_.slice(x, axis, begin, random_.between(1, ceil_div(type(x).dims[axis] - begin, step)), step);
+    const Value part =
+        random_.one_in(3) ? operand(type(old)) : update(random_.one_in(3) ? reshape(old) : old);
+    if (random_.one_in(3)) pool_.push_back(part);
+    return graph_.replace_slice(x, axis, begin, step, graph_.reshape(part, type(old).dims));
+  }
+
   // As a KV cache is used: perhaps through a reshape, several times, and with readers in between.
   Value update_input(Value x) {
     if (writable_.empty()) return x;
     const Value target = random_.pick(writable_);
     Value changed = target;
     for (auto times = random_.between(1, 2); times > 0 && type(target).rank() > 0; --times)
-      pool_.push_back(changed = scatter(random_.one_in(4) ? reshape(changed) : changed));
+      pool_.push_back(changed = update(random_.one_in(4) ? reshape(changed) : changed));
     assign(target, graph_.reshape(changed, type(target).dims));
     return changed;
   }
