@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -73,7 +74,11 @@ def time_workload(name: str, system: str, arguments: argparse.Namespace) -> Resu
     model, workload = preset(name, arguments.device, getattr(torch, arguments.dtype))
     options = {
         # With `strict` and `fullgraph`, a figure is always that of one kernel, or two when training.
-        "onekernel": {"strict": True, "freeze": arguments.freeze and not model.training},
+        "onekernel": {
+            "strict": True,
+            "freeze": arguments.freeze and not model.training,
+            "kernel": arguments.kernel,
+        },
         # Tuning also turns a matmul of one row from a cuBLAS call into a Triton kernel that can be fused.
         "inductor": {"coordinate_descent_tuning": arguments.device == "cuda" and not arguments.untuned},
     }
@@ -121,12 +126,19 @@ class ManyWeights(nn.Module):  # type: ignore[misc]
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def time_host(device: str) -> Result:
-    """Until a call returns, so on the CPU with the kernel's run. Dynamo's own is with an idle back end."""
+    """Until a call returns: with a back end that does nothing, without the launch, and in all.
+
+    On the CPU a launch includes the kernel's run.
+    """
     model, x = ManyWeights().to(device), torch.zeros(2, 2, device=device)
     functions = {
-        "dynamo_us": torch.compile(model, backend=lambda *_: lambda *_: (x,), fullgraph=True),
-        "us": torch.compile(model, backend="onekernel", fullgraph=True, options={"strict": True}),
+        "dynamo_us": torch.compile(model, backend=lambda *_: lambda *_: (x,)),
+        # Another mode makes it another compile.
+        "unlaunched_us": torch.compile(model, backend="onekernel", mode="reduce-overhead"),
+        "us": torch.compile(model, backend="onekernel"),
     }
+    with mock.patch("onekernel.backend._kernel.launcher", return_value=len):
+        functions["unlaunched_us"](x)
     times: dict[str, list[float]] = {name: [] for name in functions}
     # A run is too short to fill the GPU's queue of launches.
     for name, function in [*functions.items()] * 30:
@@ -159,9 +171,10 @@ def report(results: Results, setting: str, on_gpu: bool) -> str:
         ours = row.get("onekernel", {})
         if name == HOST_TIME:
             if "us" in ours:
-                added = f"onekernel adds {ours['us'] - ours['dynamo_us']:.1f} µs"
+                whole, python = (ours[key] - ours["dynamo_us"] for key in ("us", "unlaunched_us"))
                 notes.append(
-                    f"Host time, {HOST_WEIGHTS} weights: {added} to Dynamo's {ours['dynamo_us']:.1f}."
+                    f"Host time with {HOST_WEIGHTS} weights: onekernel adds {whole:.1f} µs to Dynamo's "
+                    f"{ours['dynamo_us']:.1f}, and {python:.1f} without the launch."
                 )
             continue
         cells = [
@@ -190,6 +203,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--skip", choices=SYSTEMS, action="append", default=[], help="leave this system out")
     parser.add_argument("--freeze", action="store_true", help="let onekernel pack a copy of the weights")
+    parser.add_argument(
+        "--kernel", type=json.loads, default={}, metavar="JSON", help="the GPU kernel's settings"
+    )
     parser.add_argument("--untuned", action="store_true", help="leave Inductor's matmuls to cuBLAS")
     parser.add_argument("--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come")
     arguments = parser.parse_args()
@@ -210,6 +226,7 @@ def main() -> int:
     on_gpu = arguments.device == "cuda"
     machine = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
     setting = f"{machine}: {arguments.dtype}{', frozen' * arguments.freeze}, torch {torch.__version__}"
+    setting += f", {json.dumps(arguments.kernel)}" if arguments.kernel else ""
     results: Results = {name: {} for name in arguments.workloads}
 
     def record(name: str, system: str, measure: Callable[..., Result], *operands: Any) -> None:

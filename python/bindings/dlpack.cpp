@@ -2,12 +2,10 @@
 // addresses and strides from Python takes longer than all the rest of a call.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include <optional>
-#include <span>
+#include <utility>
 
 #include "base/check.h"
 #include "bindings.h"
@@ -39,51 +37,58 @@ const Exchange& exchange_of(nb::handle type) {
   return *exchange;
 }
 
-// All that a plan assumes about a tensor.
+// From the first element to the end of the last.
+std::uintptr_t bytes_of(const View& view) {
+  std::int64_t last = 0;
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    if (view.shape[axis] == 0) return 0;
+    last += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return (last + 1) * (view.dtype.bits / 8);
+}
+
 struct Layout {
   nb::dlpack::device device;
   nb::dlpack::dtype dtype;
-  std::vector<std::int64_t> dims;
-  std::vector<std::int64_t> strides;
-  std::uintptr_t bytes = 0;  // from the first element to the end of the last
-
-  explicit Layout(const View& view)
-      : device(view.device),
-        dtype(view.dtype),
-        dims(view.shape, view.shape + view.ndim),
-        strides(view.strides, view.strides + view.ndim) {
-    if (std::ranges::count(dims, 0) > 0) return;
-    std::int64_t last = 0;
-    for (std::size_t axis = 0; axis < dims.size(); ++axis) last += (dims[axis] - 1) * strides[axis];
-    bytes = (last + 1) * (dtype.bits / 8);
-  }
-
-  [[nodiscard]] bool describes(const View& view) const {
-    bool same = view.device.device_type == device.device_type && view.device.device_id == device.device_id &&
-                view.dtype == dtype && std::cmp_equal(view.ndim, dims.size());
-    for (int axis = 0; same && axis < view.ndim; ++axis)
-      same = view.shape[axis] == dims[axis] && view.strides[axis] == strides[axis];
-    return same;
-  }
+  int rank;
+  std::uintptr_t bytes;
+  // Where it was in the last call. Weights stay put, which saves making their integers again.
+  std::uintptr_t address = 0;
+  nb::object integer = nb::int_(0);
 };
 
 class Signature {
  public:
   Signature(nb::type_object type, const nb::list& tensors, std::vector<int> written)
       : type_(std::move(type)), exchange_(&exchange_of(type_)), written_(std::move(written)) {
-    for (const nb::handle tensor : tensors) layouts_.emplace_back(view_of(tensor));
+    for (const nb::handle tensor : tensors) {
+      const View view = view_of(tensor);
+      layouts_.push_back({view.device, view.dtype, view.ndim, bytes_of(view)});
+      for (int axis = 0; axis < view.ndim; ++axis) axes_.emplace_back(view.shape[axis], view.strides[axis]);
+    }
     for (const int index : written_)
       require(index >= 0 && std::cmp_less(index, layouts_.size()), "there is no tensor {}", index);
   }
 
-  [[nodiscard]] std::optional<Addresses> addresses(const nb::list& tensors) const {
-    if (tensors.size() != layouts_.size()) return {};
-    Addresses found;
-    found.reserve(layouts_.size());
+  nb::object addresses(const nb::list& tensors) {
+    if (tensors.size() != layouts_.size()) return nb::none();
+    nb::list found;
+    auto layout = layouts_.begin();
+    auto axes = axes_.cbegin();
     for (const nb::handle tensor : tensors) {
       const View view = view_of(tensor);
-      if (!layouts_[found.size()].describes(view)) return {};
-      found.push_back(std::bit_cast<std::uintptr_t>(view.data) + view.byte_offset);
+      bool same = view.device.device_type == layout->device.device_type &&
+                  view.device.device_id == layout->device.device_id && view.dtype == layout->dtype &&
+                  view.ndim == layout->rank;
+      for (int axis = 0; same && axis < view.ndim; ++axis)
+        same = *axes++ == std::pair(view.shape[axis], view.strides[axis]);
+      if (!same) return nb::none();
+      const std::uintptr_t address = std::bit_cast<std::uintptr_t>(view.data) + view.byte_offset;
+      if (address != layout->address) {
+        layout->integer = nb::int_(address);
+        layout->address = address;
+      }
+      found.append(layout++->integer);
     }
     return found;
   }
@@ -125,6 +130,7 @@ class Signature {
   const Exchange* exchange_;
   std::vector<int> written_;
   std::vector<Layout> layouts_;
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes_;  // every tensor's sizes and strides, in a row
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -40,7 +40,7 @@ class Work:
     """What one kernel does."""
 
     device: torch.device
-    tensors: list[Node]  # that it takes
+    tensors: list[Node]  # that it takes, the graph's inputs first
     numbers: list[Node]
     nodes: list[Node]  # in order, with the views and numbers that they use
     outputs: list[Node]
@@ -56,34 +56,56 @@ def assemble(
     places: Places,
     segments: list[Segment],
     make_kernel: Callable[[Work], KernelCall],
-) -> GraphModule:
-    """`root` has the constants of `graph`."""
+) -> Callable[[Sequence[Any]], Any]:
+    """The function takes all of the graph's inputs as one sequence. `root` has the graph's constants."""
     result = Graph()
+    inputs = result.placeholder("inputs")
+    positions = {node: position for position, node in enumerate(graph.find_nodes(op="placeholder"))}
     made: dict[Node, Node] = {}
 
     def make(node: Node) -> Node:
-        if node not in made:
+        if node not in made and node in positions:
+            made[node] = result.call_function(operator.getitem, (inputs, positions[node]))
+        elif node not in made:
             made[node] = result.node_copy(node, make)
         return made[node]
 
-    for node in graph.find_nodes(op="placeholder"):
-        make(node)
     uses = _Uses(graph, places, segments)
     for index, segment in enumerate(segments):
         if segment.device is None:
             for node in segment.nodes:
-                make(node)
+                if node not in positions:
+                    make(node)
             continue
         outputs, stored = uses.leaving(index)
         if outputs or stored:
             work = uses.work_of(segment, outputs)
-            arguments = ([make(it) for it in work.tensors], tuple(make(it) for it in work.numbers))
-            call = result.call_function(make_kernel(work), arguments)
+            kernel = _picking([positions[it] for it in work.tensors if it in positions], make_kernel(work))
+            others = [make(it) for it in work.tensors if it not in positions]
+            call = result.call_function(kernel, (inputs, others, tuple(map(make, work.numbers))))
             for position, node in enumerate(outputs):
                 made[node] = result.call_function(operator.getitem, (call, position))
         made |= {value: make(target) for value, target in stored.items()}
     result.node_copy(graph.output_node(), make)
-    return GraphModule(root, result)
+    function: Callable[[Sequence[Any]], Any] = GraphModule(root, result).forward
+    return function
+
+
+def _picking(positions: list[int], call: KernelCall) -> Callable[..., list[torch.Tensor]]:
+    """Gives a kernel the inputs at these positions, and then others. A variable for each weight would make a
+    frame so large that CPython often maps memory for it on every call."""
+    pick = (
+        operator.itemgetter(*positions)
+        if len(positions) > 1
+        else lambda inputs: [inputs[i] for i in positions]
+    )
+
+    def kernel(
+        inputs: Sequence[Any], others: list[torch.Tensor], numbers: tuple[Any, ...]
+    ) -> list[torch.Tensor]:
+        return call([*pick(inputs), *others], numbers)
+
+    return kernel
 
 
 class _Uses:
@@ -130,7 +152,7 @@ class _Uses:
                 pending += node.all_input_nodes
             else:
                 taken.add(node)
-        inputs = sorted(taken, key=self._order.__getitem__)
+        inputs = sorted(taken, key=lambda node: (node.op != "placeholder", self._order[node]))
         return Work(
             device=segment.device,
             tensors=[node for node in inputs if not is_number(node)],

@@ -17,7 +17,7 @@ from onekernel.backend._freeze import Frozen, FrozenWeights
 from onekernel.backend._kernel import Kernel
 from onekernel.backend._launch import DEVICE_TYPES
 from onekernel.backend._options import parse_options
-from onekernel.backend._outputs import fresh_outputs, match_eager
+from onekernel.backend._outputs import fresh_outputs, has_plain_tensors, match_eager
 from onekernel.backend._places import place_nodes
 from onekernel.backend._split import split
 from onekernel.capture import decompositions
@@ -35,27 +35,35 @@ class Compiler:
     frozen: FrozenWeights | None = None
 
     def __call__(self, module: GraphModule, inputs: list[Any], breaks: list[Fallback]) -> Compiled:
-        fresh = fresh_outputs(module.graph)
+        direct: list[Compiled] = []
 
-        def inference(aten: GraphModule, _: list[Any]) -> Compiled:
+        def from_inputs(aten: GraphModule) -> tuple[Compiled, list[Fallback], Any]:
             graph = _own_graph(aten)
             metadata = TracingContext.get().fw_metadata
             # No kernel overwrites what was saved, so backward may run any number of times.
             metadata.bw_donated_idxs = []
             match_eager(graph, fresh, metadata)
-            return self._lower(aten, graph, breaks)
+            return *self._lower(aten, graph, breaks), metadata
 
-        def forward(aten: GraphModule, examples: list[Any]) -> Compiled:
+        def inference(aten: GraphModule, examples: list[Any]) -> Compiled:
+            run, fallbacks, metadata = from_inputs(aten)
+            if plain and not fallbacks and len(examples) == len(inputs) and _needs_no_epilogue(metadata):
+                direct.append(_unwrapped(run, metadata.mutated_graph_handled_indices_seen_by_autograd))
+            return _boxed(run)
+
+        def forward(aten: GraphModule, _: list[Any]) -> Compiled:
             if self.frozen is not None:
                 raise InputError(
                     "freeze is for inference, and this call needs gradients: use torch.no_grad()"
                 )
-            return inference(aten, examples)
+            return _boxed(from_inputs(aten)[0])
 
         def backward(aten: GraphModule, _: list[Any]) -> Compiled:
-            return self._lower(aten, _own_graph(aten), [])
+            return _boxed(self._lower(aten, _own_graph(aten), [])[0])
 
-        compiled: Compiled = aot_autograd(
+        plain = has_plain_tensors(module.graph)
+        fresh = fresh_outputs(module.graph) if plain else {}
+        wrapped: Compiled = aot_autograd(
             inference_compiler=inference,
             fw_compiler=forward,
             bw_compiler=backward,
@@ -63,20 +71,45 @@ class Compiler:
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )(module, inputs)
-        return compiled
+        return direct.pop() if direct else wrapped
 
-    def _lower(self, root: GraphModule, graph: Graph, breaks: list[Fallback]) -> Compiled:
+    def _lower(
+        self, root: GraphModule, graph: Graph, breaks: list[Fallback]
+    ) -> tuple[Compiled, list[Fallback]]:
         places = place_nodes(graph, self.device_types)
         self.on_fallback(places.fallbacks + breaks)
-        run = assemble(root, graph, places, split(graph, places), self.make_kernel).forward
-        if self.frozen is not None:
-            run = Frozen(run, graph, places, self.frozen)
+        run = assemble(root, graph, places, split(graph, places), self.make_kernel)
+        return run if self.frozen is None else Frozen(run, graph, places, self.frozen), places.fallbacks
 
-        def boxed(arguments: list[Any]) -> Any:
-            return run(*arguments)
 
-        boxed._boxed_call = True  # type: ignore[attr-defined]
-        return boxed
+def _boxed(run: Compiled) -> Compiled:
+    def boxed(inputs: list[Any]) -> Any:
+        return run(inputs)
+
+    boxed._boxed_call = True  # type: ignore[attr-defined]
+    return boxed
+
+
+def _needs_no_epilogue(metadata: Any) -> bool:
+    return metadata.grad_enabled_mutation is None and not (
+        metadata.num_mutated_inp_runtime_indices
+        or metadata.num_outputs_aliased
+        or metadata.num_intermediate_bases
+        or metadata.dynamic_outputs
+        or metadata.tokens
+        or metadata.is_rng_op_functionalized
+    )
+
+
+def _unwrapped(run: Compiled, mutated: list[int]) -> Compiled:
+    """All that AOTAutograd's wrappers, which take microseconds, would do around kernels alone."""
+
+    def call(*inputs: Any) -> Any:
+        if mutated:
+            torch.autograd.graph.increment_version([inputs[i] for i in mutated])
+        return run(inputs)
+
+    return call
 
 
 def _own_graph(module: GraphModule) -> Graph:
@@ -109,7 +142,7 @@ class Backend:
                 announce(fallbacks, chosen.strict)
 
             compiler = Compiler(
-                make_kernel=lambda work: Kernel(work, on_fallback).call,
+                make_kernel=lambda work: Kernel(work, chosen.kernel, on_fallback).call,
                 on_fallback=on_fallback,
                 frozen=self._frozen if chosen.freeze else None,
             )

@@ -11,9 +11,8 @@ from torch._dynamo.utils import graph_break_reasons
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
-from onekernel._core import tensor
+from onekernel._core import cuda, tensor
 from onekernel._errors import InputError
-from onekernel._progress import _preload_nvrtc
 from onekernel.backend._assemble import KernelCall, Work
 from onekernel.backend._compile import Compiler, check_torch
 from onekernel.backend._fallback import Fallback, graph_break
@@ -106,9 +105,6 @@ class _Recorder:
         if target == "cpu":
             built, plan = None, tensor.Plan(graph, "cpu", torch.get_num_threads())
         else:
-            from onekernel._core import cuda
-
-            _preload_nvrtc()
             built = cuda.build(graph, target, sizes_vary(work))
             plan = built.plan
         return KernelPlan(

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ class Frozen:
         # Dynamo gives one graph to every instance of a module, so the key is the parameters' identities.
         self._copies: dict[tuple[int, ...], list[Tensor]] = {}
 
-    def __call__(self, *given: Any) -> Any:
+    def __call__(self, given: Sequence[Any]) -> Any:
         if self._positions is None:
             self._positions = [i for i in self._strides if isinstance(given[i], torch.nn.Parameter)]
         key = tuple([id(given[i]) for i in self._positions])
@@ -64,7 +64,7 @@ class Frozen:
         arguments = list(given)
         for i, copy in zip(self._positions, copies, strict=True):
             arguments[i] = copy
-        return self._run(*arguments)
+        return self._run(arguments)
 
     @staticmethod
     def _forget(reference: "weakref.ref[Frozen]", key: tuple[int, ...]) -> None:

@@ -14,7 +14,7 @@ from onekernel._core import dlpack, tensor
 from onekernel._errors import InputError, one_line
 from onekernel.backend._assemble import Work
 from onekernel.backend._fallback import Fallback
-from onekernel.backend._launch import Launch, launcher
+from onekernel.backend._launch import Launch, Settings, launcher
 from onekernel.backend._nodes import has_symbolic_layout, strides_like, value_of, written_by
 from onekernel.capture import Handle, Translator, Unsupported
 
@@ -73,8 +73,9 @@ class _Planned:
 
 
 class Kernel:
-    def __init__(self, work: Work, on_fallback: Callable[[list[Fallback]], None]) -> None:
+    def __init__(self, work: Work, settings: Settings, on_fallback: Callable[[list[Fallback]], None]) -> None:
         self._work = work
+        self._settings = settings
         self._on_fallback = on_fallback
         traced = [value_of(node) for node in work.tensors]
         written = {it for node in work.nodes for it in written_by(node)}
@@ -141,7 +142,7 @@ class Kernel:
                 signature = dlpack.Signature(Tensor, tensors, self._written)
                 try:
                     translation = translate(self._work, tensors, numbers)
-                    launch = launcher(translation.graph, self._work.device, self._sizes_vary)
+                    launch = launcher(translation.graph, self._work.device, self._sizes_vary, self._settings)
                     planned = _Planned(signature, translation.tensors, translation.numbers, launch)
                 except Unsupported as error:
                     self._on_fallback([refusal(error)])

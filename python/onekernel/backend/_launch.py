@@ -3,24 +3,21 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from onekernel._core import tensor
-from onekernel._errors import InputError
-from onekernel._progress import _preload_nvrtc, log
+from onekernel._core import cuda, tensor
+from onekernel._progress import log
 
 DEVICE_TYPES = ("cpu", "cuda")
 
 Launch = Callable[[list[int]], None]
+# Of the GPU's kernel, by name.
+Settings = tuple[tuple[str, int], ...]
 
-# A CUDA graph holds the addresses of a kernel's code and plan, and does not say when it is gone.
-_captured: set[Any] = set()
 
-
-def launcher(graph: tensor.Graph, device: torch.device, sizes_vary: bool) -> Launch:
-    return _on_cpu(graph) if device.type == "cpu" else _on_gpu(graph, device, sizes_vary)
+def launcher(graph: tensor.Graph, device: torch.device, sizes_vary: bool, settings: Settings = ()) -> Launch:
+    return _on_cpu(graph) if device.type == "cpu" else _on_gpu(graph, device, sizes_vary, settings)
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,25 +39,16 @@ def _on_cpu(graph: tensor.Graph) -> Launch:
     return launch
 
 
-def _on_gpu(graph: tensor.Graph, device: torch.device, sizes_vary: bool) -> Launch:
-    from onekernel._core import cuda
-
-    is_capturing = torch._C._cuda_isCurrentStreamCapturing
-    current_stream = torch._C._cuda_getCurrentRawStream
-    if is_capturing():
-        raise InputError(
-            "a kernel cannot be loaded during a CUDA graph capture: call it once at these sizes first"
-        )
-    _preload_nvrtc()
+def _on_gpu(graph: tensor.Graph, device: torch.device, sizes_vary: bool, settings: Settings) -> Launch:
     index = device.index
-    call = cuda.Call(graph, index, sizes_vary, lambda line: log.warning("%s", line))
+    call = cuda.Call(graph, index, sizes_vary, lambda line: log.warning("%s", line), dict(settings))
     workspace_size = (call.workspace_bytes,)
+    # The public `current_stream` makes a Python object, which takes as long as the launch.
+    current_stream = torch._C._cuda_getCurrentRawStream
 
     def launch(addresses: list[int]) -> None:
         # It is freed at once, but the allocator gives it only to later work on the same stream.
         workspace = torch.empty_strided(workspace_size, (1,), dtype=torch.uint8, device=device)
-        if is_capturing():
-            _captured.add(call)
         call.launch(addresses, workspace.data_ptr(), current_stream(index))
 
     return launch

@@ -14,18 +14,24 @@ from onekernel.backend._nodes import aten, base_of, is_source, same_order, value
 from onekernel.capture import why_not
 
 
+def _examples(dynamo_graph: Graph) -> tuple[list[Any], list[Tensor]]:
+    """What Dynamo traced eager's outputs as, and the tensors among those and the inputs."""
+    inputs, outputs = (
+        [node.meta.get("example_value") if isinstance(node, Node) else None for node in nodes]
+        for nodes in (filter(is_source, dynamo_graph.nodes), dynamo_graph.output_node().args[0])
+    )
+    return outputs, [it for it in inputs + outputs if isinstance(it, Tensor)]
+
+
+def has_plain_tensors(dynamo_graph: Graph) -> bool:
+    """AOTAutograd takes subclasses apart, and its graph then has other inputs and outputs than Dynamo's."""
+    _, tensors = _examples(dynamo_graph)
+    return all(it.layout == torch.strided and not is_traceable_wrapper_subclass(it) for it in tensors)
+
+
 def fresh_outputs(dynamo_graph: Graph) -> dict[int, Tensor]:
     """The outputs that in eager share memory with no input or other output, as fake tensors by position."""
-
-    def examples(nodes: list[Any]) -> list[Any]:
-        return [node.meta.get("example_value") if isinstance(node, Node) else None for node in nodes]
-
-    outputs = examples(dynamo_graph.output_node().args[0])
-    inputs = examples([node for node in dynamo_graph.nodes if is_source(node)])
-    tensors = [it for it in inputs + outputs if isinstance(it, Tensor)]
-    # AOTAutograd takes subclasses apart, which moves the positions.
-    if any(is_traceable_wrapper_subclass(it) or it.layout != torch.strided for it in tensors):
-        return {}
+    outputs, tensors = _examples(dynamo_graph)
     sharers = collections.Counter(StorageWeakRef(it.untyped_storage()) for it in tensors)
     return {
         position: it

@@ -1,4 +1,4 @@
-"""Gathers the nodes of a graph into as few kernels as their dependencies allow.
+"""Gathers the nodes of a graph into kernels: on one device, as few as their dependencies allow.
 
 Work goes in rounds: PyTorch's nodes, then a kernel for each device. Every node takes the earliest turn that
 it can, so there is another round only where a chain of dependencies passes through PyTorch once more.

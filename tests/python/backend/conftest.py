@@ -40,8 +40,8 @@ def record(monkeypatch):
     """What reaches the core."""
     record, launcher = Record(), _kernel.launcher
 
-    def recording(graph, device, sizes_vary):
-        launch = launcher(graph, device, sizes_vary)
+    def recording(graph, device, sizes_vary, settings):
+        launch = launcher(graph, device, sizes_vary, settings)
         record.graphs.append(graph)
         record.sizes_vary.append(sizes_vary)
 

@@ -56,9 +56,10 @@ def test_every_standard_mode_is_accepted():
         ({"mode": "fastest"}, "mode 'fastest' is not supported .*reduce-overhead"),
         (
             {"options": {"triton.cudagraphs": True}},
-            r"'triton.cudagraphs' is not .*\(supported: strict, freeze\)",
+            r"'triton.cudagraphs' is not .*\(supported: strict, freeze, kernel\)",
         ),
         ({"options": {"strict": "no"}}, "option 'strict' must be True or False, not 'no'"),
+        ({"options": {"kernel": {"ring_slots": 1.5}}}, "'kernel' must be a dict of names and counts"),
         ({"options": ["strict"]}, "options must be a dict"),
         ({"options": {"freeze": True}}, "freeze is for inference.*torch.no_grad"),
     ],
