@@ -105,6 +105,13 @@ class Chooser {
     if (own.nodes > kMostNodes && !own.in_epilogue) store(value);
   }
 
+  // A scatter with one update for each column only says where an epilogue's results go.
+  [[nodiscard]] bool is_plain_store(Value value) const {
+    const Node& node = graph_[value];
+    const auto* scatter = node.as<prim::Scatter>();
+    return scatter && !scatter->combine && graph_[node.inputs[2]].type.dims[scatter->axis] == 1;
+  }
+
   // An epilogue reaches as far as all uses of the product flow through one value, in the product's order.
   // It takes in nothing of the matmul's own level, which would make siblings wait for each other.
   void add_epilogue(Value matmul) {
@@ -118,6 +125,11 @@ class Chooser {
       const auto is_there = [&](Value input) {
         return inside.contains(input) || facts_[input].level < facts_[matmul].level;
       };
+      if (open_uses == 1 && is_plain_store(value) && inside.contains(node.inputs[2]) &&
+          std::ranges::all_of(node.inputs, is_there)) {
+        end = value;
+        break;
+      }
       if (!(node.as<prim::Apply>() || node.as<prim::Cast>() || node.as<prim::Reshape>()) ||
           !std::ranges::all_of(node.inputs, is_there))
         break;

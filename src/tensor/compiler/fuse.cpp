@@ -105,7 +105,7 @@ class Fuser {
         copy(value, places_.at(value), saved_inputs_[value] = temporary(value, node.type));
     } else if (const auto link = cuts_.in_place.find(value); link != cuts_.in_place.end()) {
       const Place place = place_under(node.inputs[0]);
-      if (link->second == InPlace::writes) add_scatter(value, place);
+      if (link->second == InPlace::writes) add_scatter(value, matmul, place);
       places_[value] = place;
     } else if (const auto assigned = cuts_.assigned.find(value); assigned != cuts_.assigned.end()) {
       store(value, matmul, place_of_argument(assigned->second));
@@ -120,11 +120,11 @@ class Fuser {
 
   const Place& store(Value value, Value matmul, const Place& place) {
     const Node& node = graph_[value];
-    if (matmul != kNoMatmul) {
-      add_matmul(value, matmul, place);
-    } else if (node.as<prim::Scatter>()) {
+    if (node.as<prim::Scatter>()) {
       add_map(node.inputs[0], place);
-      add_scatter(value, place);
+      add_scatter(value, matmul, place);
+    } else if (matmul != kNoMatmul) {
+      add_matmul(value, matmul, place);
     } else if (has_many_parts(node)) {
       add_parts(value, place);
     } else if (is_long_reduction(graph_, node)) {
@@ -175,50 +175,45 @@ class Fuser {
   }
 
   void add_matmul(Value value, Value matmul, const Place& place) {
-    const Node& node = graph_[matmul];
-    const Type& left = graph_[node.inputs[0]].type;
-    const Dims batches(left.dims.begin(), left.dims.end() - 2);
     StageWriter writer(storage_);
-    writer.extents = {{product(batches), left.dims.end()[-2], node.type.dims.back(), left.dims.back()}};
-    writer.matmul = matmul;
-    writer.body = {.kind = Kind::matmul, .factors = left.element};
-    const auto operand = [&](int side, Loop first, Loop second) {
-      Position position = writer.position_of(writer.counter(Loop::batch), batches);
-      position.push_back(writer.counter(first));
-      position.push_back(writer.counter(second));
-      return writer.write(node.inputs[side], position);
-    };
-    writer.takes_stats = false;
-    writer.body.right = operand(1, Loop::depth, Loop::column);
-    writer.takes_stats = true;
-    writer.body.left = operand(0, Loop::row, Loop::depth);
+    writer.begin_matmul(matmul);
     const Dims& dims = graph_[value].type.dims;
     const Position position = writer.position_of(writer.element(), dims);
     add_stage(matmul, writer.finish(writer.write(value, position), place, position, dims));
   }
 
-  void add_scatter(Value value, const Place& place) {
+  // If the updates are a matmul's epilogue, that stage stores them.
+  void add_scatter(Value value, Value matmul, const Place& place) {
     const Node& node = graph_[value];
-    const int axis = node.as<prim::Scatter>()->axis;
-    Dims lanes = graph_[node.inputs[2]].type.dims;
+    const prim::Scatter& scatter = *node.as<prim::Scatter>();
+    const Value index = node.inputs[1];
+    const Value updates = node.inputs[2];
+    Dims lanes = graph_[updates].type.dims;
     StageWriter writer(storage_);
-    writer.takes_stats = false;
-    writer.body = {.kind = Kind::scatter, .combine = node.as<prim::Scatter>()->combine};
-    writer.extents[Loop::depth] = std::exchange(lanes[axis], 1);
-    Position position = along_memory(writer, lanes, place);
-    position[axis] = writer.counter(Loop::depth);
-    const int update = writer.write(node.inputs[2], position);
-    position[axis] = writer.checked(writer.write(node.inputs[1], position), node.type.dims[axis]);
+    Position position;
+    if (matmul == kNoMatmul) {
+      writer.takes_stats = false;
+      writer.body = {.kind = Kind::scatter, .combine = scatter.combine};
+      writer.extents[Loop::depth] = std::exchange(lanes[scatter.axis], 1);
+      position = along_memory(writer, lanes, place);
+      position[scatter.axis] = writer.counter(Loop::depth);
+    } else {
+      writer.begin_matmul(matmul);
+      position = writer.position_of(writer.element(), lanes);
+    }
+    const int update = writer.write(updates, position);
+    position[scatter.axis] = writer.checked(writer.write(index, position), node.type.dims[scatter.axis]);
     StageWriter::Finished finished = writer.finish(update, place, position, node.type.dims);
     if (std::ranges::count(finished.operands, place.tensor) == 0)
-      return add_stage(value, std::move(finished));
+      return add_stage(matmul == kNoMatmul ? value : matmul, std::move(finished));
+
     // The scatter is in place, and would read elements that it has changed.
-    for (const Value input : {node.inputs[1], node.inputs[2]}) {
+    for (const Value input : {index, updates}) {
       const Place aside = temporary(input, graph_[input].type);
-      add_map(input, aside);
+      input == updates&& matmul != kNoMatmul ? add_matmul(input, matmul, aside) : add_map(input, aside);
       set_aside_[input] = aside;
     }
-    add_scatter(value, place);
+    add_scatter(value, kNoMatmul, place);
     set_aside_.clear();
   }
 

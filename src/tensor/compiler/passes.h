@@ -19,7 +19,8 @@ void tile(Plan& plan, const Speeds& speeds);
 // Makes a task wait for the earlier ones that write what it touches, or read what it writes.
 void derive_events(Plan& plan);
 
-// Gives each task to a worker, so that stages that do not wait for each other run side by side.
+// Gives each task to a worker, so that stages that do not wait for each other run side by side. A
+// task then no longer waits for those that come before it on its own worker.
 void schedule(Plan& plan, const Speeds& speeds);
 
 // For so many rows and columns of a body, in the unit of Speeds.

@@ -89,6 +89,25 @@ int StageWriter::stat(Function reduction, int term) {
   return add(term::Stat{intern(body.stats, {reduction, term})}, terms()[term].is_float);
 }
 
+void StageWriter::begin_matmul(Value matmul) {
+  const Node& node = storage_.graph[matmul];
+  const Type& left = storage_.graph[node.inputs[0]].type;
+  const Dims batches(left.dims.begin(), left.dims.end() - 2);
+  extents = {{product(batches), left.dims.end()[-2], node.type.dims.back(), left.dims.back()}};
+  matmul_ = matmul;
+  body = {.kind = Kind::matmul, .factors = left.element};
+  const auto operand = [&](int side, Loop first, Loop second) {
+    Position position = position_of(counter(Loop::batch), batches);
+    position.push_back(counter(first));
+    position.push_back(counter(second));
+    return write(node.inputs[side], position);
+  };
+  takes_stats = false;
+  body.right = operand(1, Loop::depth, Loop::column);
+  takes_stats = true;
+  body.left = operand(0, Loop::row, Loop::depth);
+}
+
 int StageWriter::write(Value value, const Position& position) {
   for (const auto& [known, term] : written_[value])
     if (known == position) return term;
@@ -102,7 +121,7 @@ int StageWriter::write_new(Value value, const Position& position) {
   if (const auto* constant = node.as<prim::Constant>()) return literal(constant->value);
   if (node.as<prim::Iota>()) return term_of(position[0]);
   if (const Place* place = storage_.find(value)) return read(*place, position, node.type.dims);
-  if (value == matmul) return convert(add(term::Product{}, true), node.type.element);
+  if (value == matmul_) return convert(add(term::Product{}, true), node.type.element);
   if (const auto* apply = node.as<prim::Apply>()) return write_apply(node, apply->function, position);
   if (const auto* concat = node.as<prim::Concat>()) return write_concat(node, concat->axis, position);
   if (node.as<prim::Gather>()) return write_gather(node, position);

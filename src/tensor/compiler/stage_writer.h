@@ -34,10 +34,10 @@ class StageWriter : public TermWriter {
 
   // The kind and, for a matmul or a scatter, what only those have.
   Body body;
-  // The value that Product stands for.
-  Value matmul = kNoMatmul;
   bool takes_stats = true;
 
+  // Sets the loops, and writes both operands. Product then stands for `matmul`.
+  void begin_matmul(Value matmul);
   int write(Value value, const Position& position);
   int read(const Place& place, const Position& position, const Dims& dims);
   int stat(Function reduction, int term);
@@ -69,6 +69,7 @@ class StageWriter : public TermWriter {
   const Storage& storage_;
   std::map<Value, std::vector<std::pair<Position, int>>> written_;
   std::vector<std::pair<int, Element>> operands_;  // tensors
+  Value matmul_ = kNoMatmul;
   int stats_begun_ = 0;
 };
 

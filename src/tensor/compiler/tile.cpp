@@ -48,7 +48,8 @@ std::vector<Task> cut_body(const Body& body, int workers, const Speeds& speeds) 
   const auto wanted = static_cast<std::int64_t>(
       std::clamp(work_of(body, batches * rows, columns) / speeds.task, 1.0, static_cast<double>(workers)));
   std::vector<Task> tasks;
-  if (batches >= wanted) {
+  // A small batch stays whole, so that what follows from it alone can run on the same worker.
+  if (batches >= wanted || work_of(body, rows, columns) < speeds.hand_off / 2) {
     const std::int64_t pieces = pieces_of(batches, wanted);
     for (std::int64_t i = 0; i < pieces; ++i)
       tasks.push_back({.columns = {0, columns}, .rows = piece(i, pieces, rows, batches * rows)});

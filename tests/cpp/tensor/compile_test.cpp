@@ -131,6 +131,15 @@ TEST(TensorFusion, ALayerOfAStackedCacheIsUpdatedInPlace) {
   EXPECT_TRUE(matches(graph));
 }
 
+TEST(TensorFusion, AMatmulStoresOneTokenStraightIntoItsCache) {
+  Sketch graph;
+  const Value cache = graph.in({8, 20, 16});
+  const Value key = graph.reshape(graph.linear(graph.in({1, 64}), 128), {8, 1, 16});
+  graph.assign(cache, graph.scatter(cache, 1, graph.apply(abs, {graph.in({1}, Element::int64)}), key));
+  EXPECT_EQ(kinds_of(compile(graph, gpu())), std::vector{Kind::matmul});
+  EXPECT_TRUE(matches(graph));
+}
+
 TEST(TensorFusion, InputsCanSwap) {
   Sketch graph;
   const Value a = graph.in({300});
@@ -186,8 +195,17 @@ TEST(TensorPlans, ATaskWaitsOnlyForTheRowsThatItReads) {
   Sketch graph;
   graph.out(graph.softmax(graph.linear(graph.in({64 * 132, 64}), 64)));
   const Plan plan = compile(graph, gpu());
-  ASSERT_FALSE(plan.events.empty());
-  for (const Event& event : plan.events) EXPECT_LE(event.producers.size(), 2);
+  EXPECT_EQ(plan.tasks.size(), 2 * 132);
+  EXPECT_EQ(plan.dependencies, 132);
+}
+
+TEST(TensorPlans, AShortAttentionHeadStaysOnOneWorkerWithoutAHandOff) {
+  Sketch graph;
+  const Value scores = graph.matmul(graph.in({8, 1, 64}), graph.in({8, 64, 160}), Element::float32);
+  graph.out(graph.matmul(graph.softmax(scores), graph.in({8, 160, 64}), Element::float32));
+  const Plan plan = compile(graph, gpu());
+  EXPECT_EQ(plan.workers.size(), 8);
+  EXPECT_TRUE(plan.events.empty());
 }
 
 TEST(TensorPlans, ALargeWorkspaceIsReused) {

@@ -142,6 +142,7 @@ class Maker {
       case 9:
         return normalise(x);
       case 10:
+        return random_.one_in(2) ? append(matmul(x)) : matmul(x);
       case 11:
         return matmul(x);
       default:
@@ -239,6 +240,23 @@ class Maker {
         random_.one_in(3) ? operand(type(old)) : update(random_.one_in(3) ? reshape(old) : old);
     if (random_.one_in(3)) pool_.push_back(part);
     return graph_.replace_slice(x, axis, begin, step, graph_.reshape(part, type(old).dims));
+  }
+
+  // Puts `x` in one place of a new cache, or of one that it may have been computed from.
+  Value append(Value x) {
+    Type cache = type(x);
+    const int axis = random_.below(cache.rank());
+    Dims one = cache.dims;
+    one.insert(one.begin() + axis, 1);
+    cache.dims.insert(cache.dims.begin() + axis, 3);
+    const Value target = input(cache);
+    const bool writable = !writable_.empty() && writable_.back() == target;
+    const Value where = index({}, 3);
+    x = graph_.reshape(x, one);
+    if (random_.one_in(3)) x = graph_.apply(Function::add, {x, graph_.slice(target, axis, 1, 1)});
+    const Value changed = graph_.scatter(target, axis, where, x);
+    if (writable && !random_.one_in(4)) assign(target, changed);
+    return changed;
   }
 
   // As a KV cache is used: perhaps through a reshape, several times, and with readers in between.
