@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import SymFloat, fx
 
-from onekernel.capture._handle import Handle, Number, Operand, iota
+from onekernel.capture._handle import Handle, Number, Operand, iota, where
 from onekernel.capture._registry import Site, aten, lowers, overloads, prims, traced
 
 
@@ -16,7 +16,7 @@ def full(site: Site, size: Sequence[int], value: Number) -> Handle:
     return site.full(value, size)
 
 
-@lowers(*overloads("zeros empty.memory_format empty_strided empty_permuted"))
+@lowers(*overloads("zeros _efficientzerotensor empty.memory_format empty_strided empty_permuted"))
 def zeros(site: Site, size: Sequence[int], *_layout: Any) -> Handle:
     return site.full(0, size)
 
@@ -71,6 +71,20 @@ def arange(site: Site, start: Number, end: Number, step: Number = 1) -> Handle:
     else:
         length = math.ceil((end - start) / step)
     return sequence(site, length, start=start, step=step)
+
+
+def _holds_integers(node: fx.Node) -> str | None:
+    return None if node.meta["val"].dtype.is_floating_point else "its integers need steps in float64"
+
+
+@lowers(aten.linspace.default, unless=_holds_integers)
+def linspace(site: Site, start: Number, end: Number, count: int) -> Handle:
+    """Like eager, it counts from the nearer end."""
+    step = (end - start) / max(count - 1, 1)
+    place = iota(site.graph, count)
+    rising = place.to(torch.float32) * step + start
+    falling = (place - (count - 1)).to(torch.float32) * step + end
+    return where(place < max(count // 2, 1), rising, falling)
 
 
 @lowers(aten.arange.default, unless=_fractional_integers)

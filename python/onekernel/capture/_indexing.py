@@ -50,6 +50,11 @@ def index_select(x: Handle, dim: int, index: Handle) -> Handle:
     return taken if x.shape else taken.reshape([])
 
 
+@lowers(aten.take.default)
+def take(x: Handle, index: Handle) -> Handle:
+    return x.flatten().gather(_wrapped(index, x.size))
+
+
 @lowers(aten.gather.default)
 def gather(x: Handle, dim: int, index: Handle, sparse_grad: bool = False) -> Handle:
     if index.size == 0:

@@ -133,6 +133,22 @@ def _embedding_bag_backward(
     return out.index_add(0, indices, torch.where((indices != padding)[:, None], rows, 0)).to(grad.dtype)
 
 
+def _sample_weights_backward(
+    grad: Tensor,
+    table: Tensor,
+    indices: Tensor,
+    _offsets: Tensor,
+    bags: Tensor,
+    _mode: int,
+    padding: int = -1,
+) -> Any:
+    if bags.shape != indices.shape:
+        return NotImplemented
+    wide = torch.promote_types(grad.dtype, torch.float32)
+    products = grad.index_select(0, bags).to(wide) * aten.embedding(table, indices)
+    return torch.where(indices != padding, products.sum(1), 0).to(grad.dtype)
+
+
 def _replication_pad_backward(grad: Tensor, x: Tensor, padding: Sequence[int]) -> Tensor:
     grad = grad.to(torch.promote_types(grad.dtype, torch.float32))
     for i, before in enumerate(padding[::2]):
@@ -148,6 +164,7 @@ LAYERS: dict[Any, Callable[..., Any]] = {
     aten._embedding_bag.default: _embedding_bag,
     aten._embedding_bag_forward_only.default: _embedding_bag,
     aten._embedding_bag_backward.default: _embedding_bag_backward,
+    aten._embedding_bag_per_sample_weights_backward.default: _sample_weights_backward,
     aten.replication_pad1d_backward.default: _replication_pad_backward,
     aten.replication_pad2d_backward.default: _replication_pad_backward,
     aten.replication_pad3d_backward.default: _replication_pad_backward,

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from onekernel._core.tensor import Function as F
-from onekernel.capture._handle import Handle, Number, Operand, apply, constant, where, widened
+from onekernel.capture._handle import ELEMENTS, Handle, Number, Operand, apply, constant, where, widened
 from onekernel.capture._registry import Site, argument, aten, lowers, overloads, prims
 
 
@@ -35,6 +36,13 @@ def promoted(a: Handle, b: Operand) -> list[Handle]:
         return [a.to(dtype), constant(a.graph, b, dtype)]
     dtype = a.dtype if a.dtype == b.dtype else torch.result_type(_stand_in(a), _stand_in(b))
     return [a.to(dtype), b.to(dtype)]
+
+
+def no_common_type(node: fx.Node) -> str | None:
+    """A float beside integers brings the default dtype, which may be float64."""
+    a, b = (x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args[:2])
+    dtype = elementwise_dtypes(a, b, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)[1]
+    return None if dtype in ELEMENTS else f"the kernel has no {str(dtype).removeprefix('torch.')}"
 
 
 def _stand_in(x: Handle) -> torch.Tensor:
@@ -90,7 +98,9 @@ def _register_tables() -> None:
         ("gt", F.less, True),
         ("ge", F.less_equal, True),
     ):
-        lowers(*overloads(f"{name}.Tensor {name}.Scalar"))(_comparison(function, swapped))
+        lowers(*overloads(f"{name}.Tensor {name}.Scalar"), unless=no_common_type)(
+            _comparison(function, swapped)
+        )
 
 
 _register_tables()

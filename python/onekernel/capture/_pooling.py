@@ -119,29 +119,38 @@ def _adaptive_windows(x: Handle, axis: int, count: int) -> tuple[Handle, Handle]
     return taken.permute([*range(2, axis + 2), 0, 1, *range(axis + 2, taken.rank)]), index < end
 
 
+def _adaptive_sums(x: Handle, axis: int, count: int) -> Handle:
+    size = x.shape[axis]
+    if count and size % count == 0:
+        return x.split_axis(axis, [count, size // count]).sum([axis])
+    seen, inside = _adaptive_windows(x, axis, count)
+    return where(inside.unsqueeze(2, -1 - axis), seen, 0).sum([axis - 1])
+
+
+def _adaptive_lengths(x: Handle, axis: int, size: int, count: int) -> Handle | int:
+    if count and size % count == 0:
+        return size // count
+    begin, end = _bounds(x, size, count)
+    return (end - begin).to(x.dtype).unsqueeze(1, -1 - axis)
+
+
 @lowers(*_both("_adaptive_avg_pool{}d"))
 def adaptive_average_pool(site: Site, x: Handle, output_size: Sequence[int]) -> Handle:
     x, spatial = x.wide(), _spatial(site)
     for axis, count in enumerate(each(output_size, spatial), -spatial):
-        size = x.shape[axis]
-        if count and size % count == 0:
-            x = x.split_axis(axis, [count, size // count]).sum([axis]) / (size // count)
-            continue
-        seen, inside = _adaptive_windows(x, axis, count)
-        inside = inside.unsqueeze(2, -1 - axis)
-        x = where(inside, seen, 0).sum([axis - 1]) / inside.to(x.dtype).sum([0])
+        x = _adaptive_sums(x, axis, count) / _adaptive_lengths(x, axis, x.shape[axis], count)
     return x
 
 
 @lowers(*_both("_adaptive_avg_pool{}d_backward"))
 def adaptive_average_pool_backward(site: Site, grad: Handle, x: Handle) -> Handle:
+    """The windows that cover an element are themselves an adaptive window, from the outputs to the inputs."""
+    if grad.size == 0:
+        return x.full(0)
     grad = grad.wide()
     for axis in range(-_spatial(site), 0):
         size = x.shape[axis]
-        begin, end = _bounds(x, size, grad.shape[axis])
-        shares = grad.move_axis(axis, -1) / (end - begin).to(grad.dtype)
-        place = iota(x.graph, size, trailing=1)
-        grad = where((begin <= place) & (place < end), shares.unsqueeze(-2), 0).sum([-1]).move_axis(-1, axis)
+        grad = _adaptive_sums(grad / _adaptive_lengths(grad, axis, size, grad.shape[axis]), axis, size)
     return grad
 
 

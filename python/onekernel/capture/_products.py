@@ -22,9 +22,9 @@ def multiply(site: Site, a: Handle, b: Handle, *_out_dtype: Any) -> Handle:
     return product(a, b, site.dtype)
 
 
-@lowers(*overloads("addmm baddbmm addmv addmm.dtype baddbmm.dtype"))
+@lowers(*overloads("addmm baddbmm addmv"))
 def multiply_and_add(
-    site: Site, bias: Handle, a: Handle, b: Handle, *_out_dtype: Any, beta: Number = 1, alpha: Number = 1
+    site: Site, bias: Handle, a: Handle, b: Handle, beta: Number = 1, alpha: Number = 1
 ) -> Handle:
     result = product(a, b, widened(site.dtype))
     # A term whose factor is 0 is not read, so its NaNs do not spread.

@@ -147,6 +147,13 @@ def safe_softmax(site: Site, x: Handle, dim: int, _dtype: torch.dtype | None) ->
     return where(top.equals(-math.inf), 0, result)
 
 
+@lowers(aten._softmax_backward_data.default)
+def softmax_backward(grad: Handle, result: Handle, dim: int, _input_dtype: torch.dtype) -> Handle:
+    """PyTorch's decomposition multiplies this out, which cancels badly where one weight is nearly 1."""
+    grad, result = grad.wide(), result.wide()
+    return result * (grad - (grad * result).sum(axes_of(result, dim), keep=True))
+
+
 @lowers(aten._log_softmax.default)
 def log_softmax(x: Handle, dim: int, _half_to_float: bool) -> Handle:
     _, top, total = softmax_parts(x.wide(), axes_of(x, dim))

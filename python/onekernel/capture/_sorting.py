@@ -3,12 +3,12 @@
 import math
 
 import torch
-from torch import fx
 
+from onekernel._core.tensor import Function as F
 from onekernel.capture._handle import Handle, Operand, constant, iota, where
 from onekernel.capture._indexing import gather
-from onekernel.capture._pointwise import promoted
-from onekernel.capture._registry import argument, aten, lowers
+from onekernel.capture._pointwise import no_common_type, promoted
+from onekernel.capture._registry import aten, lowers
 
 # Up to this length every pair is compared, in two stages. Beyond it a network does less work in many more.
 _LONGEST_COUNTED = 1024
@@ -71,27 +71,28 @@ def topk(x: Handle, k: int, dim: int, largest: bool, _sorted: bool) -> tuple[Han
     return _first(x, k, dim, largest)
 
 
-def _has_sorter(node: fx.Node) -> str | None:
-    return None if argument(node, "sorter") is None else "it has a sorter"
-
-
-@lowers(aten.searchsorted.Tensor, aten.searchsorted.Scalar, unless=_has_sorter)
+@lowers(aten.searchsorted.Tensor, aten.searchsorted.Scalar, unless=no_common_type)
 def search(
     boundaries: Handle,
     values: Operand,
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
-    sorter: None = None,
+    sorter: Handle | None = None,
 ) -> Handle:
+    """A binary search, which settles one bit of the result at each step."""
     boundaries, x = promoted(boundaries, values)
-    boundaries = boundaries if boundaries.rank == 1 else boundaries.unsqueeze(-2)
-    x = x.unsqueeze(-1)
-    # Counting the boundaries that are not beyond a value puts NaN after all of them.
-    beyond = boundaries > x if right or side == "right" else boundaries >= x
-    return beyond.equals(False).to(torch.int64).sum([-1])
+    boundaries = boundaries if sorter is None else gather(boundaries, -1, sorter)
+    size = boundaries.shape[-1]
+    rows = [x.positions(axis) for axis in range(boundaries.rank - 1)]
+    passed = constant(x.graph, 0, torch.int64, x.shape)
+    for bit in reversed(range(size.bit_length())):
+        further = (passed + (1 << bit)).apply(F.minimum, size)
+        boundary = boundaries.gather(*rows, further - 1)
+        passed = where(boundary > x if right or side == "right" else boundary >= x, passed, further)
+    return passed
 
 
-@lowers(aten.bucketize.Tensor, aten.bucketize.Scalar)
+@lowers(aten.bucketize.Tensor, aten.bucketize.Scalar, unless=no_common_type)
 def bucketize(values: Operand, boundaries: Handle, out_int32: bool = False, right: bool = False) -> Handle:
     return search(boundaries, values, right=right)

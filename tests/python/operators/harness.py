@@ -7,12 +7,11 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.functional_tensor import dispatch_functionalize
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from onekernel._core import tensor
+from onekernel.backend._launch import launcher
 from onekernel.capture import Handle, Translator, decompositions, merge_seeds
-
-WORKERS = 2
 
 
 def trace(function, *inputs, symbolic=False):
@@ -50,6 +49,10 @@ def translate(module, *inputs):
         arguments.append(value)
         env[node] = translator.input(value)
     translator.run([node for node in calls(module) if node not in seeds], env)
+    for node, result in env.items():
+        for ours, traced in zip(tree_leaves(result), tree_leaves(node.meta.get("val")), strict=True):
+            if isinstance(ours, Handle) and not has_free_symbols(traced):
+                assert ours.shape == traced.shape, node.format_node()
     return translator, arguments, env
 
 
@@ -58,12 +61,13 @@ def run(module, *inputs, device="cpu"):
     translator, arguments, env = translate(module, *(x.to(device) for x in inputs))
     results = list(torch.fx.node.map_arg(module.graph.output_node().args[0], env.__getitem__))
     arguments = [x.to(device) for x in arguments]
-    for place, result in enumerate(results):
+    for i, result in enumerate(results):
         if isinstance(result, Handle):
-            results[place] = torch.empty(result.shape, dtype=result.dtype, device=device)
-            translator.graph.output(result.value, results[place].stride())
-            arguments.append(results[place])
-    _call(translator.graph, arguments, device)
+            results[i] = torch.empty(result.shape, dtype=result.dtype, device=device)
+            translator.graph.output(result.value, results[i].stride())
+            arguments.append(results[i])
+    place = torch.empty(0, device=device).device
+    launcher(translator.graph, place, sizes_vary=False)([x.data_ptr() for x in arguments])
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
 
@@ -73,17 +77,8 @@ def primitives(module, *inputs):
     return {words[0]: words[2:] for words in lines if words[0].startswith("%")}
 
 
-@functools.cache
-def _workers():
-    return tensor.CpuWorkers(WORKERS)
-
-
-def _call(graph, arguments, device):
-    _workers().call(tensor.Plan(graph, "cpu", WORKERS), [x.data_ptr() for x in arguments])
-
-
-def _copies(inputs, widen=False):
-    return [x.double() if widen and x.is_floating_point() else x.clone() for x in inputs]
+def _widened(inputs):
+    return [x.double() if x.is_floating_point() else x for x in inputs]
 
 
 def check(function, *inputs, device="cpu"):
@@ -95,7 +90,7 @@ def check(function, *inputs, device="cpu"):
 
 def compare(results, function, *inputs):
     expected = tree_leaves(function(*inputs))
-    exact = functools.cache(lambda: tree_leaves(function(*_copies(inputs, widen=True))))
+    exact = functools.cache(lambda: tree_leaves(function(*_widened(inputs))))
     assert len(results) == len(expected)
     for place, (ours, eager) in enumerate(zip(results, expected, strict=True)):
         if not isinstance(eager, torch.Tensor):

@@ -1,10 +1,15 @@
 """PyTorch's OpInfo samples, as functions of their tensors."""
 
 import functools
+import itertools
 import warnings
+from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+# The OpInfos that run in the kernel.
+NAMES = Path(__file__).with_name("op_infos.txt").read_text().split()
 
 
 @functools.cache
@@ -15,14 +20,15 @@ def op_infos():
     return {info.full_name: info for info in op_db}
 
 
-def samples(name, dtype):
+def samples(name, dtype, limit=None):
     """Pairs of a function and its inputs. None of the functions changes its inputs."""
     info = op_infos()[name]
     if not info.supports_dtype(dtype, "cpu"):
         return []
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
-        return [_as_function(info, sample) for sample in info.sample_inputs("cpu", dtype)]
+        found = itertools.islice(info.sample_inputs_func(info, "cpu", dtype, False), limit)
+        return [_as_function(info, sample) for sample in found]
 
 
 def _as_function(info, sample):
@@ -36,11 +42,23 @@ def _as_function(info, sample):
         for place, x in zip(places, tensors, strict=True):
             filled[place] = x.clone() if info.name in _CHANGE_INPUTS else x
         first, args, kwargs = tree_unflatten(filled, structure)
-        return info.op(first, *args, **kwargs)
+        return _WITHOUT_TIES.get(info.name, info.op)(first, *args, **kwargs)
 
     function.summary = sample.summary
     return function, [leaves[place].detach() for place in places]
 
+
+def _topk(x, k, dim=-1, largest=True, ordered=True):
+    values, indices = torch.topk(x, k, dim, largest)
+    return values, x.gather(dim, indices)
+
+
+def _sort(x, dim=-1, descending=False, stable=True):
+    return torch.sort(x, dim=dim, descending=descending, stable=True)
+
+
+# Eager leaves the order of equal elements open.
+_WITHOUT_TIES = {"topk": _topk, "sort": _sort, "argsort": lambda *args, **kwargs: _sort(*args, **kwargs)[1]}
 
 _CHANGE_INPUTS = {
     "_batch_norm_with_update",

@@ -16,6 +16,10 @@ def flash(q, k, v, causal, dropout=0.0):
     return aten._scaled_dot_product_flash_attention(q, k, v, dropout, causal)[0]
 
 
+def on_cpu(q, k, v, bias=None, *, causal):
+    return aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, causal, attn_mask=bias)[0]
+
+
 def efficient(q, k, v, bias=None, *, causal, dropout=0.0):
     return aten._scaled_dot_product_efficient_attention(q, k, v, bias, True, dropout, causal)[0]
 
@@ -53,12 +57,12 @@ def check_kernel(kernel, dtype, causal, device="cpu"):
     return {node.target for node in calls(module)}
 
 
-KERNELS = [flash, efficient, cudnn]
+KERNELS = [on_cpu, flash, efficient, cudnn]
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("dtype", "causal"), [(torch.float32, True), (torch.bfloat16, False)], ids=str)
-def test_a_cuda_kernel_and_its_backward(kernel, dtype, causal, device):
+def test_a_kernel_and_its_backward(kernel, dtype, causal, device):
     check_kernel(kernel, dtype, causal, device)
 
 
@@ -68,7 +72,7 @@ def test_the_gradient_of_a_bias(device):
     compare(run(module, *inputs, device=device), gradient_of(spelled_out), *inputs)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [flash, efficient, cudnn])
 def test_the_backward_of_dropout_uses_the_mask_of_the_forward(kernel, device):
     inputs = inputs_for(kernel, torch.float32)
     # With these values the result is the weights, which shows the mask.

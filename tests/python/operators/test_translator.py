@@ -4,11 +4,11 @@ import operator
 
 import pytest
 import torch
-from onekernel._core.tensor import Plan
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
+from onekernel._core.tensor import Plan
 from onekernel.capture import Translator, Unsupported, decompositions, why_not
 from operators.harness import calls, check, compare, primitives, run, trace, translate
 from operators.samples import gradient_of
