@@ -12,12 +12,15 @@ struct Speeds {
   double task = 0;
   // From the end of a task to the start of one that waited for it on another worker.
   double hand_off = 0;
+  // The fewest neighbouring 16-bit elements that are read at full speed: a sector, or a cache line.
+  int run = 1;
 };
 
 inline Speeds speeds_of(const Target& target, const Tuning& tuning) {
   // An SM takes 256 elements at once. A thread takes one, but its caches are close to its neighbours'.
   const Speeds usual = target.is_gpu() ? Speeds{0, 4096, 65536} : Speeds{0, 65536, 8192};
-  return {target.workers, usual.task * tuning.grain, usual.hand_off * tuning.grain};
+  return {target.workers, usual.task * tuning.grain, usual.hand_off * tuning.grain,
+          target.is_gpu() ? 16 : 64};
 }
 
 // A matmul of at most this many rows is bound by reading its right operand, and its tasks have all rows.

@@ -21,11 +21,11 @@ bool runs_along_columns(const Body& body, int root) {
   });
 }
 
-Units units_of(const Body& body) {
+Units units_of(const Body& body, const Speeds& speeds) {
   // 64 columns of a 16-bit tensor are a cache line.
   constexpr std::int64_t kLine = 64;
   if (body.kind == Kind::matmul && body.extents[Loop::row] > kFewRows) return {kMatmulSide, kMatmulSide};
-  if (body.kind == Kind::matmul) return {kFewRows, runs_along_columns(body, body.right) ? kLine : 8};
+  if (body.kind == Kind::matmul) return {kFewRows, runs_along_columns(body, body.right) ? speeds.run : 8};
   // Each task of a row works out its stats again.
   return {1, body.stats.empty() ? kLine : round_up(ceil_div(body.extents[Loop::depth], 4), kLine)};
 }
@@ -56,7 +56,7 @@ std::vector<Task> cut_body(const Body& body, int workers, const Speeds& speeds) 
     return tasks;
   }
 
-  const Units units = units_of(body);
+  const Units units = units_of(body, speeds);
   const std::int64_t row_units = ceil_div(rows, units.rows);
   const std::int64_t column_units = ceil_div(columns, units.columns);
   const std::int64_t most = wanted / batches;
