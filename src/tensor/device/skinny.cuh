@@ -12,18 +12,20 @@ namespace onekernel::tensor::device {
 template <class T>
 __device__ __noinline__ void copy_left(Panel panel, InPlace<T> left, int team_bits) {
   const Team team(Thread(), team_bits, 0);
-  const int end = team.row < panel.rows ? panel.left_pitch - kPieceBytes : 0;
+  const int end = team.row < panel.rows ? (panel.left_pitch - kPieceBytes) / kSizeOf<T> : 0;
+  const int row_at = panel.left_at + team.row * panel.left_pitch;
+  if (left.aligned()) {
 #pragma unroll 1
-  for (int byte = team.member * kPieceBytes; byte < end; byte += team.size() * kPieceBytes) {
-    const int to = panel.left_at + team.row * panel.left_pitch + byte;
-    if (left.aligned()) {
-      left.template copy<true>(to, team.row, byte / kSizeOf<T>, panel.depth);
-    } else {
-      left.template copy<false>(to, team.row, byte / kSizeOf<T>, panel.depth);
-    }
+    for (int depth = team.member * left.kPerPiece; depth < end; depth += team.size() * left.kPerPiece)
+      left.copy_piece(row_at + depth * kSizeOf<T>, team.row, depth, panel.depth);
+    group_copies();
+    wait_for_copies<0>();
+    return;
   }
-  group_copies();
-  wait_for_copies<0>();
+#pragma unroll 4
+  for (int depth = team.member; depth < end; depth += team.size())
+    *shared_at<T>(row_at + depth * kSizeOf<T>) =
+        depth < panel.depth ? *global_at<const T>(left.address(team.row, depth)) : T{};
 }
 
 // It also leaves each row's stats in shared memory, for the epilogue.

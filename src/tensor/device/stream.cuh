@@ -25,12 +25,20 @@ struct Panel {
   }
 };
 
+// A lane's place in a strip's sums.
+struct Share {
+  int lane;
+  int part;
+  int column;  // the strip's first
+};
+
 // A strip's sums on tensor cores. The strip is an mma's 16 rows, and 8 rows of the left operand its columns.
 template <class Factor>
 class StripOfMmas {
  public:
   template <class AnyTile>
-  __device__ __forceinline__ void add(const Panel& panel, int lane, AnyTile tile, int depth) {
+  __device__ __forceinline__ void add(const Panel& panel, const Share& share, AnyTile tile, int depth) {
+    const int lane = share.lane;
 #pragma unroll
     for (int k = 0; k < AnyTile::kDepth; k += 32) {
       const uint4 first = tile.fragment(lane, 0, k);
@@ -47,7 +55,8 @@ class StripOfMmas {
     }
   }
 
-  __device__ __forceinline__ void store(const Panel& panel, int lane, int part, int column) const {
+  __device__ __forceinline__ void store(const Panel& panel, const Share& share) const {
+    const auto [lane, part, column] = share;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
@@ -61,58 +70,68 @@ class StripOfMmas {
   float sums_[2][2][4] = {};  // two chains, so that an mma seldom waits for the one before
 };
 
-// The same in float32. Lane 4g + q has columns g and g + 8, and every fourth run of four in the depth.
+// The same in float32, for kRows rows at a time. Lane 4g + q has columns g and g + 8, and every fourth run of
+// four in the depth. The sums stay in shared memory: in registers, those of 16 rows would cause spills.
 template <int kRows>
 class StripOfFloats {
-  // Rows come in groups, whose reads and sums overlap.
-  static constexpr int kGroup = lesser(kRows, 4);
-
  public:
   template <class AnyTile>
-  __device__ __forceinline__ void add(const Panel& panel, int lane, AnyTile tile, int depth) {
-    using Stored = typename AnyTile::Stored;
-#pragma unroll 2
-    for (int first = 0; first < AnyTile::kDepth; first += 16) {
-      const int k = first + lane % 4 * 4;
-      Run<Stored, 4> right[2];
+  __device__ __forceinline__ void add(const Panel& panel, const Share& share, AnyTile tile, int depth) {
+    constexpr int kRuns = AnyTile::kDepth / 16;
+    const int lane = share.lane;
+    Run<typename AnyTile::Stored, 4> right[kRuns][2];
 #pragma unroll
-      for (int c = 0; c < 2; ++c) {
-        if constexpr (AnyTile::kAlongDepth) {
-          right[c] = *shared_at<Run<Stored, 4>>(tile.offset(lane / 4 + c * 8, k));
-        } else {
+    for (int i = 0; i < 2 * kRuns; ++i)
+      right[i / 2][i % 2] = run_of(tile, lane / 4 + i % 2 * 8, i / 2 * 16 + lane % 4 * 4);
+#pragma unroll 1
+    for (int first = 0; first < (kRows == 1 ? 1 : panel.rows); first += kRows) {
+      float sums[kRows][2] = {};
 #pragma unroll
-          for (int i = 0; i < 4; ++i)
-            right[c].elements[i] = *shared_at<Stored>(tile.offset(lane / 4 + c * 8, k + i));
+      for (int i = 0; i < kRuns * kRows; ++i) {
+        const int row = lesser(first + i % kRows, panel.rows - 1);
+        const auto left = *shared_at<Run<float, 4>>(panel.left_at + row * panel.left_pitch +
+                                                    (depth + i / kRows * 16 + lane % 4 * 4) * 4);
+#pragma unroll
+        for (int j = 0; j < 8; ++j) {
+          float& sum = sums[i % kRows][j % 2];
+          sum = fmaf(left.elements[j / 2], right[i / kRows][j % 2].elements[j / 2].value(), sum);
         }
       }
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        if (row % kGroup == 0 && row > 0 && row >= panel.rows) break;
-        const auto left = *shared_at<Run<float, 4>>(
-            panel.left_at + lesser(row, panel.rows - 1) * panel.left_pitch + (depth + k) * 4);
+      for (int i = 0; i < kRows; ++i) {
+        // Even lanes collect the first column, and odd ones the second.
+        const bool odd = lane % 2 == 1;
+        float sum = odd ? sums[i][1] : sums[i][0];
+        sum += __shfl_xor_sync(kAllLanes, odd ? sums[i][0] : sums[i][1], 1);
+        sums[i][0] = sum + __shfl_xor_sync(kAllLanes, sum, 2);
+      }
 #pragma unroll
-        for (int i = 0; i < 8; ++i)
-          sums_[row][i % 2] =
-              fmaf(left.elements[i / 2], right[i % 2].elements[i / 2].value(), sums_[row][i % 2]);
+      for (int i = 0; i < kRows; ++i) {
+        if (lane % 4 >= 2 || first + i >= panel.rows) break;
+        float& total = panel.sum(share.part, first + i, share.column + lane / 4 + lane % 2 * 8);
+        total = has_sums_ ? total + sums[i][0] : sums[i][0];
       }
     }
+    has_sums_ = true;
   }
 
-  __device__ __forceinline__ void store(const Panel& panel, int lane, int part, int column) const {
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      if (row % kGroup == 0 && row > 0 && row >= panel.rows) break;
-      // Even lanes collect the first column, and odd ones the second.
-      const bool odd = lane % 2 == 1;
-      float sum = odd ? sums_[row][1] : sums_[row][0];
-      sum += __shfl_xor_sync(kAllLanes, odd ? sums_[row][0] : sums_[row][1], 1);
-      sum += __shfl_xor_sync(kAllLanes, sum, 2);
-      if (lane % 4 < 2 && row < panel.rows) panel.sum(part, row, column + lane / 4 + lane % 2 * 8) = sum;
-    }
-  }
+  __device__ static void store(const Panel& /*panel*/, const Share& /*share*/) {}
 
  private:
-  float sums_[kRows][2] = {};
+  template <class AnyTile>
+  __device__ __forceinline__ static auto run_of(AnyTile tile, int column, int depth) {
+    using Stored = typename AnyTile::Stored;
+    Run<Stored, 4> run;
+    if constexpr (AnyTile::kAlongDepth) {
+      run = *shared_at<Run<Stored, 4>>(tile.offset(column, depth));
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) run.elements[i] = *shared_at<Stored>(tile.offset(column, depth + i));
+    }
+    return run;
+  }
+
+  bool has_sums_ = false;
 };
 
 template <class AnyTile, class Strip, int kSlots>
@@ -141,10 +160,10 @@ class Stream {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) stream.advance(ahead);
     int slot = 0;
-    stream.for_each_tile([&](Strip& strip, Cursor now) {
+    stream.for_each_tile([&](Strip& strip, const Share& share, Cursor now) {
       wait_for_copies<kSlots - 1>();
       __syncwarp();
-      strip.add(panel, stream.thread_.lane, stream.tile(slot), now.depth);
+      strip.add(panel, share, stream.tile(slot), now.depth);
       __syncwarp();
       stream.request(right, ahead, slot);
       slot = slot + 1 == kSlots ? 0 : slot + 1;
@@ -155,10 +174,10 @@ class Stream {
   template <class Source>
   __device__ __forceinline__ static void evaluate(const Panel& panel, const Source& right) {
     const Stream stream(panel);
-    stream.for_each_tile([&](Strip& strip, Cursor now) {
+    stream.for_each_tile([&](Strip& strip, const Share& share, Cursor now) {
       right.template fill<kLanes>(stream.tile(0), stream.thread_.lane, stream.window(now));
       __syncwarp();
-      strip.add(panel, stream.thread_.lane, stream.tile(0), now.depth);
+      strip.add(panel, share, stream.tile(0), now.depth);
       __syncwarp();
     });
   }
@@ -198,11 +217,11 @@ class Stream {
   __device__ __forceinline__ void for_each_tile(Add add) const {
 #pragma unroll 1
     for (Cursor now = first_; now.column < panel_.columns;) {
-      const int column = now.column;
+      const Share share{thread_.lane, part_, now.column};
       Strip strip;
 #pragma unroll 1
-      for (; now.column == column; advance(now)) add(strip, now);
-      strip.store(panel_, thread_.lane, part_, column);
+      for (; now.column == share.column; advance(now)) add(strip, share, now);
+      strip.store(panel_, share);
     }
   }
 

@@ -31,9 +31,11 @@ struct Tile {
 
   int at;  // in shared memory
 
+  [[nodiscard]] __device__ int in_line(int line, int element) const {
+    return at + line * (kBytes / kLines) + element * kSizeOf<T>;
+  }
   [[nodiscard]] __device__ int offset(int outer, int depth) const {
-    return at + (kAlongDepth ? outer : depth) * (kBytes / kLines) +
-           (kAlongDepth ? depth : outer) * kSizeOf<T>;
+    return kAlongDepth ? in_line(outer, depth) : in_line(depth, outer);
   }
 
   // 16 by 16 elements from there, as an mma's first operand. Words x and z are also a second operand of the
@@ -54,62 +56,71 @@ struct Window {
   int end_depth;
 };
 
-// What start_copy() does for any address, but at once and slowly.
-template <class T>
-__device__ __forceinline__ void copy_elements(int to, Word from, int bytes) {
-  Run<T, kPieceBytes / sizeof(T)> piece{};
-#pragma unroll
-  for (int i = 0; i < kPieceBytes / kSizeOf<T>; ++i)
-    if (i * kSizeOf<T> < bytes) piece.elements[i] = global_at<const T>(from)[i];
-  *shared_at<decltype(piece)>(to) = piece;
-}
-
 // An operand that lies in memory as lines of neighbouring elements.
 template <class T>
 struct InPlace {
+  static constexpr int kPerPiece = kPieceBytes / kSizeOf<T>;
+
   Word origin;
   Integer pitch;  // in bytes
 
   [[nodiscard]] __device__ bool aligned() const {
     return (origin | static_cast<Word>(pitch)) % kPieceBytes == 0;
   }
+  [[nodiscard]] __device__ Word address(int line, int element) const {
+    return origin + static_cast<Word>(line * pitch) + element * sizeof(T);
+  }
 
-  // Copies the piece that starts at element `first` of a line of `length` elements, which may be none.
-  template <bool kAligned>
-  __device__ __forceinline__ void copy(int to, int line, int first, int length) const {
-    const int bytes = clamped(length - first, kPieceBytes / kSizeOf<T> + 1) * kSizeOf<T>;
-    const Word from = bytes == 0 ? origin : origin + static_cast<Word>(line * pitch) + first * sizeof(T);
-    if constexpr (kAligned) {
-      start_copy(to, from, bytes);
-    } else {
-      copy_elements<T>(to, from, bytes);
-    }
+  // The piece that starts at element `first` of an aligned line of `length` elements, which may be none.
+  __device__ __forceinline__ void copy_piece(int to, int line, int first, int length) const {
+    const int bytes = clamped(length - first, kPerPiece + 1) * kSizeOf<T>;
+    start_copy(to, bytes == 0 ? origin : address(line, first), bytes);
   }
 
   // By kThreads threads. The tile is there once their copies have landed.
   template <int kThreads, class AnyTile>
   __device__ __forceinline__ void fill(AnyTile tile, int thread, Window window) const {
-    constexpr int kPerPiece = kPieceBytes / kSizeOf<T>;
-    constexpr int kPieces = AnyTile::kLength / kPerPiece;  // in a line
     constexpr bool kAlongDepth = AnyTile::kAlongDepth;
-    const auto copy_round = [&](auto copier, int round) {
-      const int line = thread / kPieces + round * (kThreads / kPieces);
-      const int first = thread % kPieces * kPerPiece;
-      if constexpr (kAlongDepth) {
-        (this->*copier)(tile.offset(line, first), window.outer + line, window.depth + first,
-                        window.outer + line < window.end_outer ? window.end_depth : 0);
-      } else {
-        (this->*copier)(tile.offset(first, line), window.depth + line, window.outer + first,
-                        window.depth + line < window.end_depth ? window.end_outer : 0);
-      }
-    };
-    constexpr int kRounds = AnyTile::kLines * kPieces / kThreads;
-    if (aligned()) {
+    const InPlace corner{
+        kAlongDepth ? address(window.outer, window.depth) : address(window.depth, window.outer), pitch};
+    const int lines = kAlongDepth ? window.end_outer - window.outer : window.end_depth - window.depth;
+    const int length = kAlongDepth ? window.end_depth - window.depth : window.end_outer - window.outer;
+    if (!aligned()) return fill_unaligned<kThreads>(corner, tile, thread, lines, length);
+
+    constexpr int kPieces = AnyTile::kLength / kPerPiece;  // in a line
+    constexpr int kStep = kThreads / kPieces;
+    const int line = quotient(thread, kPieces);
+    const int first = modulo(thread, kPieces) * kPerPiece;
+    // Whole tiles are the usual ones, and take a quarter of the instructions.
+    if (lines >= AnyTile::kLines && length >= AnyTile::kLength) {
+      const Word from = corner.address(line, first);
 #pragma unroll
-      for (int round = 0; round < kRounds; ++round) copy_round(&InPlace::copy<true>, round);
+      for (int i = 0; i < AnyTile::kLines; i += kStep)
+        start_copy(tile.in_line(line + i, first), from + static_cast<Word>(i * pitch), kPieceBytes);
     } else {
+#pragma unroll
+      for (int i = 0; i < AnyTile::kLines; i += kStep)
+        corner.copy_piece(tile.in_line(line + i, first), line + i, first, line + i < lines ? length : 0);
+    }
+  }
+
+  // An element at a time, with many in flight.
+  template <int kThreads, class AnyTile>
+  __device__ __noinline__ static void fill_unaligned(InPlace corner, AnyTile tile, int thread, int lines,
+                                                     int length) {
+    constexpr int kCount = AnyTile::kLines * AnyTile::kLength;
+    constexpr int kAtOnce = lesser(kCount / kThreads, 16);
 #pragma unroll 1
-      for (int round = 0; round < kRounds; ++round) copy_round(&InPlace::copy<false>, round);
+    for (int first = 0; first < kCount; first += kAtOnce * kThreads) {
+      const auto line_of = [&](int i) { return quotient(first + i * kThreads + thread, AnyTile::kLength); };
+      const auto element_of = [&](int i) { return modulo(i * kThreads + thread, AnyTile::kLength); };
+      T elements[kAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        if (line_of(i) < lines && element_of(i) < length)
+          elements[i] = *global_at<const T>(corner.address(line_of(i), element_of(i)));
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) *shared_at<T>(tile.in_line(line_of(i), element_of(i))) = elements[i];
     }
   }
 };
