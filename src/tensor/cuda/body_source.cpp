@@ -15,7 +15,7 @@ namespace {
 // Indices up to here are computed in 32 bits. A thread may step past the end of a loop by a little.
 constexpr std::int64_t kNarrow = std::numeric_limits<int>::max() - (1 << 16);
 // What one thread has in flight, and the terms that its unrolled code may have.
-constexpr int kMostReads = 24;
+constexpr int kMostReads = 32;
 constexpr int kMostTerms = 256;
 
 constexpr std::string_view kArguments =
@@ -87,14 +87,14 @@ class BodyWriter {
 
   // ---- Numbers ----
 
-  std::string open_word(std::string_view type, device::Word bits) {
-    source_.numbers.push_back(bits);
-    return fmt::format("task.word<{}>({})", type, body_.operands.size() + source_.numbers.size());
+  std::string placeholder(BodySource::Number number) {
+    source_.numbers.push_back(std::move(number));
+    return fmt::format("@{}@", source_.numbers.size() - 1);
   }
 
   std::string number(std::int64_t value, bool narrow) {
-    if (settings_.sizes_vary) return open_word(narrow ? "int" : "Integer", static_cast<device::Word>(value));
-    return narrow ? std::to_string(value) : literal_text(value);
+    return placeholder({narrow ? "int" : "Integer", narrow ? std::to_string(value) : literal_text(value),
+                        static_cast<device::Word>(value)});
   }
 
   void add_number(std::string_view name, std::int64_t value, bool narrow = true) {
@@ -163,8 +163,7 @@ class BodyWriter {
   std::string spell(const term::Literal& literal, bool /*narrow*/) {
     const float* real = std::get_if<float>(&literal.value);
     if (!real) return number(std::get<std::int64_t>(literal.value), false);
-    return settings_.sizes_vary ? open_word("float", std::bit_cast<std::uint32_t>(*real))
-                                : literal_text(*real);
+    return placeholder({"float", literal_text(*real), std::bit_cast<std::uint32_t>(*real)});
   }
   [[nodiscard]] std::string spell(const term::Read& read, bool /*narrow*/) const {
     return fmt::format("task.tensor<const {}>({})[t{}]", type_name(body_.operands[read.operand]),
@@ -297,13 +296,15 @@ class BodyWriter {
 
   void add_matmul() {
     const bool skinny = method_.path == Path::skinny;
+    // A skinny matmul waits for each round of its left operand, so a long one gets longer rounds.
+    const int most = settings_.sizes_vary ? kMostAtOnce : 2 * kMostAtOnce;
     add_number("rows", extent(Loop::row));
     add_factor("Left", body_.left, method_.left,
-               skinny ? at_once(extent(Loop::depth), method_.team_bits, kMostAtOnce) : kMostAtOnce);
+               skinny ? at_once(extent(Loop::depth), method_.team_bits, most) : kMostAtOnce);
     add_factor("Right", body_.right, method_.right, kMostAtOnce);
     if (!skinny) return line("static constexpr bool kHasStats = {};", !body_.stats.empty());
     if (body_.factors == Element::float32) {
-      line("using Strip = StripOfFloats<{}>;", extent(Loop::row) == 1 ? 1 : device::kSkinnyRows);
+      line("using Strip = StripOfFloats<{}>;", extent(Loop::row) == 1 ? 1 : 4);
     } else {
       line("using Strip = StripOfMmas<{}>;", type_name(body_.factors));
     }

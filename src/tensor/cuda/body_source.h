@@ -7,9 +7,16 @@
 namespace onekernel::tensor {
 
 struct BodySource {
-  std::string members;  // of its struct
-  // What the text leaves open, as the words that follow a stage's tensors.
-  std::vector<device::Word> numbers;
+  // An extent, a stride, a literal or the like.
+  struct Number {
+    std::string_view type;
+    std::string literal;
+    device::Word bits;
+  };
+
+  // Of its struct, with `@i@` in place of number i.
+  std::string members;
+  std::vector<Number> numbers;
 };
 
 BodySource write_body(const Body& body, const Method& method, const GpuSettings& settings);

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <limits>
 #include <span>
-#include <unordered_map>
+#include <utility>
 
 #include "base/check.h"
 #include "base/util.h"
-#include "tensor/cuda/body_source.h"
+#include "tensor/cuda/source.h"
 
 namespace onekernel::tensor {
 namespace {
@@ -28,6 +28,7 @@ class KernelWriter {
         program_(plan.program),
         settings_(settings),
         methods_(choose_methods(plan, settings)),
+        source_(write_source(program_, methods_, settings)),
         written_(program_.tensors.size()),
         waits_(plan.tasks.size()),
         signals_(plan.tasks.size()) {
@@ -35,7 +36,9 @@ class KernelWriter {
   }
 
   Kernel write() && {
-    write_source();
+    kernel_.source = std::move(source_.text);
+    for (const Method& method : methods_)
+      kernel_.records_at = std::max(kernel_.records_at, method.scratch_end);
     link_tasks();
     for (const Stage& stage : program_.stages) add_stage(stage);
     for (const Worker& worker : plan_.workers) add_worker(worker);
@@ -43,39 +46,6 @@ class KernelWriter {
   }
 
  private:
-  // Bodies with the same text share it. If sizes vary, that is all which differ only in their numbers.
-  void write_source() {
-    std::string& source = kernel_.source;
-    source = "#include \"tensor/device/worker.cuh\"\n\nusing namespace onekernel::tensor::device;\n";
-    source += "namespace scalar = onekernel::tensor::scalar;\n";
-    std::unordered_map<std::string, int> known;
-    std::string cases;
-    kernel_.records_at = device::kScratchAt;
-    for (int i = 0; i < count_of(methods_); ++i) {
-      BodySource body = write_body(program_.bodies[i], methods_[i], settings_);
-      const auto [found, is_new] = known.try_emplace(body.members, count_of(known));
-      if (is_new) {
-        source += fmt::format("\nstruct Body{0} {{\n  using Self = Body{0};\n{1}}};\n", found->second,
-                              body.members);
-        cases += fmt::format("      case {0}: return run_task<Body{0}>(record_at);\n", found->second);
-      }
-      cases_.push_back(found->second);
-      numbers_.push_back(std::move(body.numbers));
-      kernel_.records_at = std::max(kernel_.records_at, methods_[i].scratch_end);
-    }
-    source += fmt::format(R"(
-extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
-{}(const __grid_constant__ Launch launch, const __grid_constant__ Bases<{}> bases) {{
-  run_block(launch, bases.addresses, [](int body, int record_at) {{
-    switch (body) {{
-{}      default: return false;
-    }}
-  }});
-}}
-)",
-                          kKernelName, program_.arguments + 1, cases);
-  }
-
   // A worker's tasks follow each other through a barrier. So it needs no counter for an event that it has
   // waited for before, or that only its own tasks produce.
   void link_tasks() {
@@ -126,7 +96,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
     device::RecordPlace& place = stages_.emplace_back();
     place.tensors = count_of(words);
     place.stage_at = pieces();
-    words.insert(words.end(), numbers_[stage.body].begin(), numbers_[stage.body].end());
+    const std::vector<Word>& numbers = source_.bodies[stage.body].numbers;
+    words.insert(words.end(), numbers.begin(), numbers.end());
     append(words);
     place.stage_pieces = pieces() - place.stage_at;
   }
@@ -198,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
                                       next,
                                       index,
                                       task.stage,
-                                      cases_[stage.body],
+                                      source_.bodies[stage.body].code,
                                       count_of(waits_[index]),
                                       count_of(signals_[index]),
                                       positions[i],
@@ -221,10 +192,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
   const Plan& plan_;
   const Program& program_;
   const GpuSettings& settings_;
-  // For each body.
-  std::vector<Method> methods_;
-  std::vector<int> cases_;
-  std::vector<std::vector<Word>> numbers_;
+  std::vector<Method> methods_;  // for each body
+  Source source_;
   std::vector<bool> written_;                // for each tensor, whether a stage writes it
   std::vector<device::RecordPlace> stages_;  // each one's part of a record
   // For each task.

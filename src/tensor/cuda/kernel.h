@@ -11,7 +11,6 @@ namespace onekernel::tensor {
 constexpr const char* kKernelName = "tensor_call";
 
 struct Kernel {
-  // It holds no name from the graph.
   std::string source;
 
   std::vector<device::WorkerRecord> workers;

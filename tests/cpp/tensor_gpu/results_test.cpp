@@ -12,18 +12,18 @@
 namespace onekernel::tensor {
 namespace {
 
-using testing::Case;
 using ::testing::AllOf;
+using testing::Case;
 using ::testing::Contains;
 using testing::dense_input;
 using testing::dense_output;
 using ::testing::Each;
 using ::testing::Field;
+using ::testing::Gt;
+using ::testing::Lt;
 using testing::make_case;
 using testing::matches_oracle;
 using testing::Random;
-using ::testing::Gt;
-using ::testing::Lt;
 using ::testing::Truly;
 
 constexpr GpuSettings kSizesVary{.sizes_vary = true};
@@ -195,6 +195,27 @@ TEST(TensorKernel, ComputesIndicesThatNeedMoreThan32Bits) {
   dense_output(graph,
                graph.apply(Function::subtract, {large, number(std::numeric_limits<std::int64_t>::min())}));
   expect_all_match({make_case(graph, 2), make_case(graph, 2, {}, kSizesVary)});
+}
+
+TEST(TensorKernel, SharesOneCodeAmongTheStepsOfAnUnrolledLoop) {
+  const auto recurrence = [](std::int64_t steps) {
+    Graph graph;
+    const Value inputs = dense_input(graph, Element::float32, {40, 3});
+    const Value weights = dense_input(graph, Element::float32, {3, 3});
+    Value state = dense_input(graph, Element::float32, {1, 3});
+    for (std::int64_t step = 0; step < steps; ++step) {
+      const Value sum = graph.apply(
+          Function::add, {graph.matmul(state, weights, Element::float32), graph.slice(inputs, 0, step, 1)});
+      const Value limit = graph.constant(static_cast<float>(step + 2), {Element::float32, {}});
+      state = graph.apply(Function::remainder, {sum, limit});
+    }
+    dense_output(graph, state);
+    return make_case(graph, 1);
+  };
+  const Case of = recurrence(40);
+  EXPECT_EQ(of.plan.program.bodies.size(), 40);
+  EXPECT_EQ(write_kernel(of.plan, {}).source, write_kernel(recurrence(20).plan, {}).source);
+  EXPECT_TRUE(matches_oracle(of));
 }
 
 // A record is then longer than the courier's warp, in each of its parts.
