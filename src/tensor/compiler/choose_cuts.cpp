@@ -70,9 +70,11 @@ class Chooser {
   void find_users() {
     for (const Argument& argument : graph_.arguments()) {
       if (!argument.result || argument.type.size() == 0) continue;
-      const Chain chain = chain_of(graph_, argument);
-      for (const auto& [scatter, link] : chain) facts_[scatter].link = link;
-      const Value result = chain.empty() ? *argument.result : chain.rbegin()->first;
+      Value result = *argument.result;
+      for (const auto& [scatter, link] : chain_of(graph_, argument)) {
+        facts_[scatter].link = link;
+        result = scatter;
+      }
       ++facts_[result].uses;
       store(result);
     }

@@ -191,15 +191,18 @@ class Fuser {
     Dims lanes = graph_[updates].type.dims;
     StageWriter writer(storage_);
     Position position;
-    if (matmul == kNoMatmul) {
-      writer.takes_stats = false;
+    writer.takes_stats = false;
+    if (matmul != kNoMatmul) {
+      writer.begin_matmul(matmul);
+      position = writer.position_of(writer.element(), lanes);
+    } else if (scatter.slice) {
+      // No two updates have the same place, so their order is free.
+      position = along_memory(writer, lanes, place);
+    } else {
       writer.body = {.kind = Kind::scatter, .combine = scatter.combine};
       writer.extents[Loop::depth] = std::exchange(lanes[scatter.axis], 1);
       position = along_memory(writer, lanes, place);
       position[scatter.axis] = writer.counter(Loop::depth);
-    } else {
-      writer.begin_matmul(matmul);
-      position = writer.position_of(writer.element(), lanes);
     }
     const int update = writer.write(updates, position);
     position[scatter.axis] = writer.checked(writer.write(index, position), node.type.dims[scatter.axis]);

@@ -17,8 +17,6 @@ using Integer = std::int64_t;
 // listed.
 constexpr std::int64_t kShortestRun = 16;
 
-DType dtype_of(Element element) { return element == Element::float16 ? DType::float16 : DType::bfloat16; }
-
 template <class Use>
 void with_storage(Element element, Use use) {
   switch (element) {

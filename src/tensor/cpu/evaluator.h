@@ -61,7 +61,7 @@ class Evaluator {
   void evaluate_clamp(const term::Clamp& clamp, Register& out, int count);
   void evaluate_checked(const term::Checked& checked, Register& out, int count);
   void evaluate_apply(const term::Apply& apply, void* out, int count);
-  void evaluate_convert(const term::Convert& convert, void* out, int count);
+  void evaluate_convert(const term::Convert& conversion, void* out, int count);
   bool end_run_after(std::int64_t steps, std::int64_t period);
 
   const Body& body_;

@@ -32,12 +32,6 @@ Total combined(Function function, Total total, T x) {
   }
 }
 
-DType dtype_of(Element element) {
-  return element == Element::float32   ? DType::float32
-         : element == Element::float16 ? DType::float16
-                                       : DType::bfloat16;
-}
-
 class Runner {
  public:
   Runner(const Body& body, const PerLoop<Interval>& box, std::span<const void* const> operands, void* output,

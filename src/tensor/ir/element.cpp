@@ -25,9 +25,8 @@ Number converted(Number number, Element to) {
     case Element::int64:
       return std::int64_t{as_integer()};
     case Element::bfloat16:
-      return round_to(DType::bfloat16, as_float());
     case Element::float16:
-      return round_to(DType::float16, as_float());
+      return round_to(dtype_of(to), as_float());
     case Element::float32:
       break;
   }

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <variant>
 
+#include "onekernel/dtype.h"
+
 namespace onekernel::tensor {
 
 enum class Element : std::uint8_t { boolean, uint8, int8, int16, int32, int64, bfloat16, float16, float32 };
@@ -22,6 +24,12 @@ constexpr std::string_view name_of(Element element) {
   constexpr std::array<std::string_view, kElements> kNames = {
       "boolean", "uint8", "int8", "int16", "int32", "int64", "bfloat16", "float16", "float32"};
   return kNames.at(static_cast<std::size_t>(element));
+}
+
+// Of a float.
+constexpr DType dtype_of(Element element) {
+  if (element == Element::float32) return DType::float32;
+  return element == Element::float16 ? DType::float16 : DType::bfloat16;
 }
 
 // An element's value, as it is computed with.

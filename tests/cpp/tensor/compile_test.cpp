@@ -140,6 +140,15 @@ TEST(TensorFusion, AMatmulStoresOneTokenStraightIntoItsCache) {
   EXPECT_TRUE(matches(graph));
 }
 
+TEST(TensorFusion, ALongSliceIsReplacedByAllWorkers) {
+  Sketch graph;
+  const Value x = graph.in({1'000'000});
+  graph.assign(x, graph.replace_slice(x, 0, 5, 1, graph.in({900'000})));
+  const Plan plan = compile(graph, gpu());
+  EXPECT_EQ(kinds_of(plan), std::vector{Kind::map});
+  EXPECT_GT(plan.workers.size(), 100);
+}
+
 TEST(TensorFusion, InputsCanSwap) {
   Sketch graph;
   const Value a = graph.in({300});

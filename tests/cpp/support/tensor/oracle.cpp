@@ -18,11 +18,6 @@ using tensor::Number;
 using Elements = std::vector<Number>;  // row-major
 namespace prim = tensor::prim;
 
-DType dtype_of(Element element) {
-  if (element == Element::float32) return DType::float32;
-  return element == Element::float16 ? DType::float16 : DType::bfloat16;
-}
-
 Number get(const std::vector<std::byte>& bytes, Element element, std::int64_t index) {
   const std::byte* at = &bytes.at(index * size_of(element));
   float real = 0;

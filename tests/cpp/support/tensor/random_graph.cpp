@@ -186,8 +186,8 @@ class Maker {
     x = graph_.slice(x, axis, begin, random_.one_in(2) ? room : random_.between(1, room), step);
     if (random_.one_in(2)) return x;
     Dims dims = type(x).dims;
-    std::vector<tensor::Walk> walks;
-    for (int i = 0; i < count_of(dims); ++i) walks.push_back({i, 1});
+    std::vector<tensor::Walk> walks(dims.size());
+    for (int i = 0; i < count_of(dims); ++i) walks[i] = {i, 1};
     const std::int64_t width = std::min(random_.between(2, 3), dims[axis]);
     dims[axis] -= width - 1;
     dims.push_back(width);
