@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from onekernel._core.tensor import Function as F
 from onekernel.capture._handle import Handle, Number, Operand, concat, constant, where
 from onekernel.capture._reductions import scan
-from onekernel.capture._registry import aten, lowers, overloads, traced
+from onekernel.capture._registry import Site, aten, lowers, overloads, traced
 from onekernel.capture._views import fitted
 
 _MASKS = (torch.bool, torch.uint8)
@@ -150,6 +150,15 @@ def _along(x: Handle, dim: int, index: Handle) -> Handle:
 def index_copy(x: Handle, dim: int, index: Handle, source: Handle) -> Handle:
     base = _vector(x)
     return base.scatter(dim, _along(base, dim, index), _vector(source)).reshape(x.shape)
+
+
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(site: Site, x: Handle, dim: int, index: Handle, value: Operand) -> Handle:
+    """Unlike `index_copy`, to which PyTorch decomposes it, it takes negative indices."""
+    shape = list(_vector(x).shape)
+    index = _wrapped(index, shape[dim])
+    shape[dim] = index.size
+    return index_copy(x, dim, index, site.cast(value).expand(shape))
 
 
 @lowers(aten.index_add.default)

@@ -12,6 +12,8 @@ from onekernel.capture._registry import aten, lowers
 
 # Up to this length every pair is compared, in two stages. Beyond it a network does less work in many more.
 _LONGEST_COUNTED = 1024
+# Larger blocks leave fewer of them to rank, and more candidates inside the best ones.
+_BLOCK = 16
 
 
 def _precedes(a: Handle, i: Handle, b: Handle, j: Handle, descending: bool) -> Handle:
@@ -31,15 +33,20 @@ def _order_by_counting(x: Handle, count: int, descending: bool) -> Handle:
     return where(ranks.equals(iota(x.graph, count, trailing=1)), places, 0).sum([-1])
 
 
-def _order_by_network(x: Handle, count: int, descending: bool) -> Handle:
-    """Bitonic sort, in the form whose comparisons all point the same way."""
-    levels = (x.shape[-1] - 1).bit_length()
-    size = 1 << levels
+def _padded(x: Handle, size: int, descending: bool) -> Handle:
+    """With elements that come after all the others."""
     if x.is_float:
         last = -math.inf if descending else math.nan
     else:
         x, last = x.to(torch.int64), -(2**63) if descending else 2**63 - 1
-    x = x.pad(-1, 0, size - x.shape[-1], last)
+    return x.pad(-1, 0, size - x.shape[-1], last)
+
+
+def _order_by_network(x: Handle, count: int, descending: bool) -> Handle:
+    """Bitonic sort, in the form whose comparisons all point the same way."""
+    levels = (x.shape[-1] - 1).bit_length()
+    size = 1 << levels
+    x = _padded(x, size, descending)
     order = x.positions(-1).expand(x.shape)
     for level in range(levels):
         for step in range(level, -1, -1):
@@ -51,11 +58,35 @@ def _order_by_network(x: Handle, count: int, descending: bool) -> Handle:
     return order.slice(-1, 0, count)
 
 
+def _order_by_blocks(x: Handle, count: int, descending: bool) -> Handle:
+    """The first `count` elements lie in the `count` blocks whose own first elements come first."""
+    total = -(-x.shape[-1] // _BLOCK)
+    x = _padded(x, total * _BLOCK, descending)
+    blocks = x.split_axis(-1, [total, _BLOCK])
+    if descending or not x.is_float:
+        heads = blocks.reduce(F.maximum if descending else F.minimum, [-1])
+    else:
+        least = where(blocks.is_nan(), math.inf, blocks).reduce(F.minimum, [-1])
+        heads = where(blocks.is_nan().reduce(F.minimum, [-1]), math.nan, least)
+    best = _order(heads, count, descending)
+    # The candidates keep their order, which settles ties.
+    best = gather(best, -1, _order(best, count, False))
+    places = (best.unsqueeze(-1) * _BLOCK + iota(x.graph, _BLOCK)).merge_axes(x.rank - 1, 2)
+    return gather(places, -1, _order(gather(x, -1, places), count, descending))
+
+
+def _order(x: Handle, count: int, descending: bool) -> Handle:
+    """The places of the first `count` elements along the last axis."""
+    if x.shape[-1] <= _LONGEST_COUNTED:
+        return _order_by_counting(x, count, descending)
+    few = 2 * count * _BLOCK <= x.shape[-1]
+    return (_order_by_blocks if few else _order_by_network)(x, count, descending)
+
+
 def _first(x: Handle, count: int, dim: int, descending: bool) -> tuple[Handle, Handle]:
     if not x.shape:
         return x, constant(x.graph, 0, torch.int64)
-    find = _order_by_counting if x.shape[dim] <= _LONGEST_COUNTED else _order_by_network
-    order = find(x.move_axis(dim, -1), count, descending).move_axis(-1, dim)
+    order = _order(x.move_axis(dim, -1), count, descending).move_axis(-1, dim)
     return gather(x, dim, order), order
 
 

@@ -23,7 +23,16 @@ def bits(x, i):
 def scalars(x, i):
     divided = aten.div.Scalar_mode(x, 0.3, rounding_mode="floor"), aten.remainder.Scalar_Tensor(-3, x)
     found = aten.bucketize.Scalar(2, i.sort().values), aten.searchsorted.Scalar(i, 2, sorter=i.argsort())
-    return divided, found, x.clamp_max(0.5), aten.copysign.Scalar(x, -1), 2**x, aten.fill.Tensor(x, i[0])
+    filled = x.index_fill(0, i[:2], 5), x.index_fill(1, i[:2], x[0, 0])
+    return (
+        divided,
+        found,
+        filled,
+        x.clamp_max(0.5),
+        aten.copysign.Scalar(x, -1),
+        2**x,
+        aten.fill.Tensor(x, i[0]),
+    )
 
 
 def reductions(x, i):

@@ -63,6 +63,11 @@ def test_an_input_that_the_kernel_cannot_read_is_refused(make, reason):
         Translator().input(make(torch.ones(3)))
 
 
+def test_a_comparison_in_a_type_that_the_kernel_lacks_is_refused():
+    [node] = calls(trace(lambda x: x == 1j, torch.ones(3)))
+    assert why_not(node) == "the kernel has no complex64"
+
+
 def test_a_graph_that_is_not_functional_is_refused():
     def function(x, y):
         x.exp().copy_(y)
@@ -85,6 +90,17 @@ def test_python_operators_on_tensors_are_refused():
     node.target = operator.add
     with pytest.raises(Unsupported, match="Python function of tensors"):
         translate(module, torch.ones(3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_float64_scalar_leaves_only_its_cast_outside(dtype):
+    def function(x, scalar):
+        return x / scalar, scalar * x, torch.sub(x, scalar, alpha=2)
+
+    x, scalar = torch.randn(64).to(dtype), torch.tensor(1.003, dtype=torch.float64)
+    module = trace(function, x, scalar)
+    assert {node.target for node in calls(module) if why_not(node)} == {aten._to_copy.default}
+    torch.testing.assert_close(module(x, scalar), list(function(x, scalar)))
 
 
 def test_one_traced_graph_serves_every_size(device):

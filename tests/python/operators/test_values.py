@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from onekernel import InputError
-from operators.harness import check, run, trace
+from operators.harness import check, compare, run, trace
 
 aten = torch.ops.aten
 
@@ -80,6 +80,15 @@ def test_a_scalar_is_not_rounded_to_16_bits(device):
     assert not torch.equal(ours, x)
 
 
+def test_small_integers_wrap_round(device):
+    def function(x):
+        divided = x // 300, x % -3, x.div(-3, rounding_mode="floor"), x / 300
+        return divided, x * 300, x - 200, -x, ~x, x.abs(), x >> 9, x << 9, x**3, x > -1, x.sum(dtype=x.dtype)
+
+    for dtype in (torch.int8, torch.uint8):
+        check(function, torch.tensor([-128, -7, 0, 44, 100, 127]).to(dtype), device=device)
+
+
 def test_integers_keep_all_their_bits(device):
     def function(x):
         big = 2**62 + 1
@@ -122,9 +131,22 @@ def test_long_sorts_are_stable(dtype, descending, device):
     check(lambda x: x.sort(stable=True, descending=descending), x, device=device)
 
 
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int8], ids=str)
+def test_the_first_few_of_a_long_axis(dtype, largest, device):
+    x = torch.randint(-128, 128, (3, 17_001)).to(dtype)
+    if dtype.is_floating_point:
+        x[0, ::1500], x[1], x[1, 9::3000] = math.nan, math.nan, math.inf
+    x[2, -1] = 127 if largest else -128
+    results = run(trace(lambda x: x.topk(20, largest=largest), x), x, device=device)
+    compare(results, lambda x: [y[:, :20] for y in x.sort(stable=True, descending=largest)], x)
+
+
 INDEXED = {
     "index": lambda x, i: x[i],
     "second index": lambda x, i: x[i * 0, i],
+    "take": lambda x, i: x[0].take(i),
+    "index_fill": lambda x, i: x.index_fill(1, i, 2.0),
     "index_put": lambda x, i: x.index_put([i], x[0]),
     "second index of index_put": lambda x, i: x.index_put([i * 0 + 1, i], x[0, 0]),
 }
