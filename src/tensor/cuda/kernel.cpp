@@ -19,6 +19,10 @@ using device::Word;
 constexpr std::int64_t kLastPosition = std::int64_t{1} << 30;
 // A task of more batches than this has matrices too small for a prefetch each.
 constexpr std::int64_t kMostBatchSpans = 16;
+// Lines that follow each other are fetched as one. Longer ones stay apart, to come in the order of their use.
+constexpr std::int64_t kLongestJoinedLine = 4096;
+// Each line takes a request, so short ones would hold up the prefetcher.
+constexpr std::int64_t kShortestLine = 512;
 constexpr int kMostRingSlots = 8;
 
 class KernelWriter {
@@ -114,12 +118,36 @@ class KernelWriter {
 
   void add_span(int tensor, std::int64_t first, std::int64_t lines, std::int64_t length, std::int64_t pitch) {
     const int size = size_of(program_.tensors[tensor].element);
-    // Long lines stay apart, so that they are fetched side by side, as they are read.
-    if (pitch == length && length * size <= 2 * device::kRequestBytes) length *= std::exchange(lines, 1);
-    if (settings_.prefetch_bytes == 0 || position_ + lines * length * size > kLastPosition) return;
-    kernel_.spans.push_back(
-        {place_of(tensor, first), pitch * size, static_cast<int>(lines), static_cast<int>(length * size)});
-    position_ += lines * length * size;
+    if (pitch == length && length * size <= kLongestJoinedLine) length *= std::exchange(lines, 1);
+    const std::int64_t bytes = lines * length * size;
+    if (settings_.prefetch_bytes == 0 || bytes == 0 || position_ + bytes > kLastPosition ||
+        (lines > 1 && length * size < kShortestLine))
+      return;
+    kernel_.spans.push_back({place_of(tensor, first), pitch * size, static_cast<int>(lines),
+                             static_cast<int>(length * size), static_cast<int>(position_)});
+  }
+
+  void advance(std::int64_t bytes) { position_ = std::min(position_ + bytes, kLastPosition); }
+
+  // One batch of a right operand that is an argument, and is copied as it lies.
+  void add_matrix(const Task& task, std::int64_t batch, std::int64_t pitch, bool along_depth) {
+    const Stage& stage = program_.stages[task.stage];
+    const Body& body = program_.bodies[stage.body];
+    const auto& read = std::get<term::Read>(body.terms[body.right].operation);
+    const int tensor = stage.operands[read.operand];
+    const Interval origin =
+        bounds_within(body.terms, {{{{batch, batch + 1}, {0, 1}, {0, 1}, {0, 1}}}})[read.index];
+    // The workspace has just been written, and only the call knows where a gathered matrix is.
+    if (program_.tensors[tensor].argument < 0 || origin.size() != 1) return;
+    const std::int64_t depth = body.extents[Loop::depth];
+    if (along_depth)
+      return add_span(tensor, origin.begin + task.columns.begin * pitch, task.columns.size(), depth, pitch);
+    // Its own part of each line is short. But L2 is shared, so the tasks can divide the whole lines among
+    // them, if all of those are fetched before any is needed.
+    if (task.columns.size() * depth * size_of(body.operands[read.operand]) > settings_.prefetch_bytes) return;
+    const std::int64_t columns = body.extents[Loop::column];
+    const std::int64_t line = task.columns.begin * depth / columns;
+    add_span(tensor, origin.begin + line * pitch, task.columns.end * depth / columns - line, columns, pitch);
   }
 
   // Adds what the task will read from memory, and returns the position of its right operand.
@@ -127,23 +155,20 @@ class KernelWriter {
     const Stage& stage = program_.stages[task.stage];
     const Body& body = program_.bodies[stage.body];
     const Factor& right = methods_[stage.body].right;
-    const auto* read = right.pitch ? body.terms[body.right].as<term::Read>() : nullptr;
-    const int matrix = read ? stage.operands[read->operand] : -1;
-    for (const Region& region : task.reads)
-      if (region.tensor != matrix && !written_[region.tensor] &&
-          region.columns.size() * size_of(program_.tensors[region.tensor].element) <= device::kSmallSpanBytes)
-        add_span(region.tensor, region.columns.begin, 1, region.columns.size(), 0);
+    const int matrix =
+        right.pitch ? stage.operands[std::get<term::Read>(body.terms[body.right].operation).operand] : -1;
+    for (const Region& region : task.reads) {
+      const std::int64_t bytes = region.columns.size() * size_of(program_.tensors[region.tensor].element);
+      if (region.tensor == matrix || written_[region.tensor] || bytes > device::kSmallSpanBytes) continue;
+      add_span(region.tensor, region.columns.begin, 1, region.columns.size(), 0);
+      advance(bytes);
+    }
     const auto position = static_cast<int>(position_);
+    if (!right.pitch) return position;
     const Interval batches = box_of(body, task)[Loop::batch];
-    if (!read || !right.pitch || batches.size() > kMostBatchSpans) return position;
     for (std::int64_t batch = batches.begin; batch < batches.end; ++batch) {
-      const Interval column{task.columns.begin, task.columns.begin + 1};
-      const Interval first =
-          bounds_within(body.terms, {{{{batch, batch + 1}, {0, 1}, column, {0, 1}}}})[read->index];
-      if (first.size() != 1) break;  // only the call knows where it is
-      const std::int64_t depth = body.extents[Loop::depth];
-      add_span(matrix, first.begin, right.along_depth ? task.columns.size() : depth,
-               right.along_depth ? depth : task.columns.size(), *right.pitch);
+      if (batches.size() <= kMostBatchSpans) add_matrix(task, batch, *right.pitch, right.along_depth);
+      advance(task.columns.size() * body.extents[Loop::depth] * size_of(right.stored));
     }
     return position;
   }
@@ -212,7 +237,7 @@ void require_between(std::string_view name, std::int64_t value, std::int64_t lea
 Kernel write_kernel(const Plan& plan, const GpuSettings& settings) {
   require_between("ring_slots", settings.ring_slots, 1, kMostRingSlots);
   require_between("prefetch_bytes", settings.prefetch_bytes, 0, kLastPosition);
-  require_between("prefetch_bytes_per_cycle", settings.prefetch_bytes_per_cycle, 1, device::kRequestBytes);
+  require_between("prefetch_bytes_per_cycle", settings.prefetch_bytes_per_cycle, 1, kShortestLine);
   require_between("wait_polls", settings.wait_polls, 1, std::numeric_limits<int>::max());
   require(plan.program.arguments <= device::kMostArguments,
           "the graph has {} inputs and outputs, and a kernel can take {}", plan.program.arguments,

@@ -60,11 +60,10 @@ struct Span {
   long long pitch;
   int lines;
   int line_bytes;
+  int position;  // in bytes, along all that the worker streams
 };
 // Norm weights and biases are this small. They are fetched even if the tasks seem to have passed them.
 constexpr int kSmallSpanBytes = 32 << 10;
-// A longer prefetch would stray further from the order in which a matmul reads its lines.
-constexpr int kRequestBytes = 2048;
 
 struct WorkerRecord {
   RecordPlace first;
@@ -130,7 +129,7 @@ constexpr int kSumsPadding = 4;
 // Any other has square tiles of sums, and this many pairs of operand tiles on their way.
 constexpr int kTiledSide = 64;
 constexpr int kTiledSlots = 3;
-constexpr int kTiledOperandBytes = tile_bytes(2, true, kTiledSide);
+constexpr int kTiledOperandBytes = kTiledSide * (kTileDepthBytes + kPieceBytes);
 constexpr int kTiledSumsAt = kScratchAt + kTiledSlots * 2 * kTiledOperandBytes;
 constexpr int kTiledStatsAt = kTiledSumsAt + kTiledSide * (kTiledSide + kSumsPadding) * 4;
 

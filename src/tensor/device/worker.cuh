@@ -16,6 +16,8 @@ struct Bases {
 // One thread that brings the worker's spans into L2, so that memory stays busy while the tasks wait. It keeps
 // a bounded distance ahead of them, and a steady pace: hand-offs would queue behind a burst.
 class Prefetcher {
+  // What it asks for at once. With less, its own instructions would set the pace.
+  static constexpr int kWindowBytes = 16 << 10;
   // How far it may fall behind its pace and still catch up. It is more than a short sleep takes.
   static constexpr int kSlackCycles = 1024;
   static constexpr unsigned kSleepNs = 64;
@@ -39,41 +41,48 @@ class Prefetcher {
   static constexpr int kFinished = 0x7FFFFFFF;
 
  private:
+  // A window at a time: a piece of each of a strip's lines, as a Stream reads them.
   __device__ void fetch(const Span& span) {
     const Word start = address_of(span.start, bases_);
     const bool small = span.lines * span.line_bytes <= kSmallSpanBytes;
-    const int end = position_ + span.lines * span.line_bytes;
+    const int end = span.position + span.lines * span.line_bytes;
+    const int width = span.lines == 1 ? kWindowBytes : kWindowBytes / kStripColumns;
+    int position = span.position;
 #pragma unroll 1
-    for (int strip = 0; strip < span.lines && (small || control().position < end); strip += kStripColumns) {
+    for (int strip = 0; strip < span.lines; strip += kStripColumns) {
       const int lines = lesser(kStripColumns, span.lines - strip);
 #pragma unroll 1
-      for (int first = 0; first < span.line_bytes; first += kRequestBytes) {
-        const int bytes = lesser(kRequestBytes, span.line_bytes - first);
-        position_ += lines * bytes;
+      for (int first = 0; first < span.line_bytes; first += width) {
+        const int bytes = lesser(width, span.line_bytes - first);
+        position += lines * bytes;
         // The tasks never stand still for ever, and end at kFinished.
-        while (position_ - launch_.prefetch_bytes > control().position) __nanosleep(kSleepNs);
+        int asked = control().position;
+        for (; position - launch_.prefetch_bytes > asked; asked = control().position) __nanosleep(kSleepNs);
+        if (!small && asked >= end) return;
+        if (!small && asked >= position) continue;
+        keep_pace(lines * bytes);
+        Word from = start + static_cast<Word>(strip * span.pitch) + first;
 #pragma unroll 1
-        for (int line = strip; line < strip + lines && (small || control().position < position_); ++line)
-          request(start + static_cast<Word>(line * span.pitch) + first, bytes);
+        for (int line = 0; line < lines; ++line, from += span.pitch) request(from, bytes);
       }
     }
-    position_ = end;
+  }
+
+  __device__ void keep_pace(int bytes) {
+    // No window takes more cycles than it has bytes. So a longer time ahead is one behind, wrapped round.
+    while (due_ - cycles() <= kWindowBytes) __nanosleep(kSleepNs);
+    if (const unsigned now = cycles(); now - due_ > kSlackCycles) due_ = now - kSlackCycles;
+    due_ += quotient(bytes, launch_.prefetch_bytes_per_cycle);
   }
 
   // Of the whole pieces inside, since those at the edges may not be the tensor's.
-  __device__ void request(Word from, int bytes) {
+  __device__ static void request(Word from, int bytes) {
     const int skipped = static_cast<int>((0 - from) % kPieceBytes);
-    if (bytes - skipped < kPieceBytes) return;
-    while (static_cast<int>(due_ - cycles()) > 0 && due_ - cycles() <= kRequestBytes)
-      __nanosleep(kSleepNs / 2);
-    if (const unsigned now = cycles(); now - due_ > kSlackCycles) due_ = now - kSlackCycles;
-    due_ += quotient(bytes, launch_.prefetch_bytes_per_cycle);
-    prefetch(from + skipped, (bytes - skipped) / kPieceBytes * kPieceBytes);
+    if (bytes - skipped >= kPieceBytes) prefetch(from + skipped, (bytes - skipped) & -kPieceBytes);
   }
 
   const Launch& launch_;
   const Word* bases_;
-  int position_ = 0;
   unsigned due_ = cycles();
 };
 

@@ -195,6 +195,26 @@ TEST(TensorCall, RefusesBadAddressesSettingsAndDevices) {
   EXPECT_TRUE(throws<InputError>([&] { make_call(make_case(wide, 1)); }, "4001 inputs and outputs"));
 }
 
+TEST(TensorTables, PrefetchEachByteOfAWeightOnceWhicheverWayItLies) {
+  constexpr std::int64_t kSide = 1024;
+  for (const Dims& strides : {Dims{1, kSide}, Dims{kSide, 1}}) {
+    Graph graph;
+    const Value weight = graph.input({Element::bfloat16, {kSide, kSide}}, strides);
+    dense_output(graph,
+                 graph.matmul(dense_input(graph, Element::bfloat16, {1, kSide}), weight, Element::bfloat16));
+    const Plan plan = compile(graph, cuda::named_target("sm_90"));
+    std::vector<int> times(kSide * kSide * 2);
+    for (const device::Span& span : write_kernel(plan, {}).spans) {
+      if (span.start >> device::kOffsetBits != 1) continue;
+      for (int i = 0; i < span.lines * span.line_bytes; ++i)
+        ++times.at(static_cast<std::uint32_t>(span.start) + i / span.line_bytes * span.pitch +
+                   i % span.line_bytes);
+    }
+    EXPECT_EQ(std::ranges::count(times, 1), count_of(times));
+    EXPECT_TRUE(write_kernel(plan, {.prefetch_bytes = 0}).spans.empty());
+  }
+}
+
 std::string source_of(const Graph& graph, const GpuSettings& settings = {}) {
   return write_kernel(compile(graph, cuda::named_target("sm_90")), settings).source;
 }
@@ -218,6 +238,13 @@ TEST(TensorSource, OfMatmulsCompilesWithoutSpills) {
   EXPECT_EQ(binary_of(layers(1, Element::bfloat16)).spill_bytes, 0);
   EXPECT_EQ(binary_of(layers(9), {.sizes_vary = true}).spill_bytes, 0);
   EXPECT_EQ(binary_of(layers(90, Element::float16)).spill_bytes, 0);
+}
+
+TEST(TensorSource, CompilesWithTheMostArguments) {
+  Graph graph;
+  for (int i = 1; i < device::kMostArguments; ++i) dense_input(graph, Element::float32, {1});
+  dense_output(graph, 0);
+  EXPECT_EQ(binary_of(graph).spill_bytes, 0);
 }
 
 TEST(TensorSource, OfEveryFunctionAndOfRandomGraphsCompiles) {
