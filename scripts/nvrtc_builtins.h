@@ -2,10 +2,14 @@
 #pragma once
 #pragma clang system_header
 
+#ifndef __CUDACC__
+#define __CUDACC__
+#endif
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
 #define __forceinline__ inline
+#define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
 
@@ -46,6 +50,7 @@ decltype(A() + B()) max(A, B);
 int __all_sync(unsigned, int), __any_sync(unsigned, int);
 void __syncwarp(unsigned = ~0U), __nanosleep(unsigned);
 unsigned long __cvta_generic_to_shared(const void*);
+void* __cvta_global_to_generic(unsigned long);
 unsigned __float_as_uint(float);
 float __uint_as_float(unsigned);
 bool isnan(float);
@@ -54,4 +59,9 @@ long clock();
 float expf(float), __expf(float), sqrtf(float), rsqrtf(float), tanhf(float), erff(float), sinpif(float),
     cospif(float);
 float fmaxf(float, float), fminf(float, float), __fdividef(float, float), fmaf(float, float, float);
+float exp2f(float), expm1f(float), logf(float), log2f(float), log10f(float), log1pf(float), erfcf(float);
+float sinf(float), cosf(float), tanf(float), asinf(float), acosf(float), atanf(float), atan2f(float, float);
+float sinhf(float), coshf(float), asinhf(float), acoshf(float), atanhf(float), powf(float, float);
+float floorf(float), ceilf(float), rintf(float), truncf(float), fabsf(float), copysignf(float, float),
+    fmodf(float, float);
 #pragma clang force_cuda_host_device end
