@@ -12,9 +12,9 @@ from torch.fx import Graph, GraphModule, Node
 from onekernel.backend._nodes import (
     aten,
     base_of,
-    is_number,
     is_view,
     same_order,
+    tensors_of,
     value_of,
     viewed,
     written_by,
@@ -155,8 +155,8 @@ class _Uses:
         inputs = sorted(taken, key=lambda node: (node.op != "placeholder", self._order[node]))
         return Work(
             device=segment.device,
-            tensors=[node for node in inputs if not is_number(node)],
-            numbers=[node for node in inputs if is_number(node)],
+            tensors=[node for node in inputs if tensors_of(node)],
+            numbers=[node for node in inputs if not tensors_of(node)],
             nodes=sorted(inside, key=self._order.__getitem__),
             outputs=outputs,
         )

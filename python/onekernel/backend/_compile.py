@@ -47,7 +47,7 @@ class Compiler:
 
         def inference(aten: GraphModule, examples: list[Any]) -> Compiled:
             run, fallbacks, metadata = from_inputs(aten)
-            if plain and not fallbacks and len(examples) == len(inputs) and _needs_no_epilogue(metadata):
+            if plain and not fallbacks and len(examples) == count and _needs_no_epilogue(metadata):
                 direct.append(_unwrapped(run, metadata.mutated_graph_handled_indices_seen_by_autograd))
             return _boxed(run)
 
@@ -61,6 +61,8 @@ class Compiler:
         def backward(aten: GraphModule, _: list[Any]) -> Compiled:
             return _boxed(self._lower(aten, _own_graph(aten), [])[0])
 
+        # The compilers outlive this call, and must not hold the inputs.
+        count = len(inputs)
         plain = has_plain_tensors(module.graph)
         fresh = fresh_outputs(module.graph) if plain else {}
         wrapped: Compiled = aot_autograd(

@@ -1,5 +1,6 @@
 """Plans the kernels of one call. PyTorch computes the values, so the target need not be there."""
 
+import contextlib
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -42,7 +43,7 @@ def explain(
     own_call = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
     recorder = _Recorder(target)
     earlier = len(graph_break_reasons)
-    with apart_from_other_compiles(recorder), Witness(recorder.see):
+    with contextlib.closing(recorder), apart_from_other_compiles(recorder), Witness(recorder.see):
         outputs = torch.compile(own_call, backend=recorder, dynamic=False)()
         breaks = dict.fromkeys(map(graph_break, graph_break_reasons[earlier:]))
         if backward:
@@ -74,6 +75,10 @@ class _Recorder:
                 self._in_graph = False
 
         return run
+
+    def close(self) -> None:
+        """Dynamo keeps every back end, and this one must not keep the weights."""
+        self._leaves.clear()
 
     def see(self, operator: Any) -> None:
         if not (self._in_graph or self._in_backward or getattr(operator, "is_view", False)):

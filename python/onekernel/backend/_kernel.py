@@ -51,8 +51,9 @@ def translate(work: Work, tensors: list[Tensor], numbers: tuple[Any, ...]) -> Tr
 def evaluate(work: Work, tensors: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
     """The same work, in PyTorch."""
     values = dict(zip(work.tensors + work.numbers, [*tensors, *numbers], strict=True))
-    for node in work.nodes:
-        values[node] = node.target(*map_arg(node.args, values.get), **map_arg(node.kwargs, values.get))
+    with torch.no_grad(), torch._C._DisableAutocast():
+        for node in work.nodes:
+            values[node] = node.target(*map_arg(node.args, values.get), **map_arg(node.kwargs, values.get))
     return [values[node] for node in work.outputs]
 
 
@@ -177,7 +178,7 @@ class Kernel:
             )
             if not comparable or compute_overlapping_tensors([a, b], symbolic=False):
                 raise InputError(
-                    f"the function writes to a {_describe(a)} that shares memory with another input, "
+                    f"the function writes to a {_describe(a)} that may share memory with another input, "
                     "and did not when it was compiled: pass a clone, or call torch.compiler.reset() first"
                 )
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import onekernel
 from backend.common import assert_like_eager, assert_same, compiled, mlp
@@ -189,3 +190,14 @@ def test_a_frozen_copy_goes_with_its_parameter():
     gc.collect()
     assert copy_of_bias() is None
     assert_same(fast(torch.ones(4)), model(torch.ones(4)))
+
+
+@pytest.mark.parametrize("run", [onekernel.explain, lambda model, x: compiled(model)(x).sum().backward()])
+def test_nothing_keeps_a_deleted_models_memory(device, run):
+    model, x = mlp(device), torch.randn(2, 8, device=device)
+    memories = [StorageWeakRef(it.untyped_storage()) for it in (x, *model.parameters())]
+    with torch.enable_grad():
+        run(model, x)
+    del model, x
+    gc.collect()
+    assert all(memory.expired() for memory in memories)

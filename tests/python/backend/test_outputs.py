@@ -192,7 +192,7 @@ def test_an_overlap_that_was_not_there_when_compiling_is_refused(device):
     fast, memory = compiled(add_then_read), torch.zeros(8, device=device)
     fast(torch.zeros(4, device=device), torch.zeros(4, device=device))
     for x, y in [(memory[:4], memory[3:7]), (memory[3:7], memory[:4])]:
-        with pytest.raises(onekernel.InputError, match="shares memory with another input"):
+        with pytest.raises(onekernel.InputError, match="may share memory with another input"):
             fast(x, y)
     assert not memory.any()
     fast(memory[4:], memory[:4])

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from backend.common import assert_same, compiled, error_of, mlp, opaque
 from support.oracle import FLOAT32_ERROR
@@ -81,6 +82,14 @@ def test_gradients_pass_through_fallbacks_views_and_mutations(device):
         outputs = [*run(state), state]
         results.append((outputs, gradients(sum(it.square().sum() for it in outputs), linear)))
     assert_same(*results)
+
+
+@pytest.mark.usefixtures("allow_fallbacks")
+def test_a_checkpoint_draws_the_same_dropout_mask_again(device):
+    x = torch.ones(100, device=device, requires_grad=True)
+    y = compiled(lambda x: checkpoint(nn.functional.dropout, x, use_reentrant=False))(x)
+    y.sum().backward()
+    assert_same(x.grad, y)
 
 
 def test_backward_uses_the_dropout_mask_of_its_forward(device, record):
