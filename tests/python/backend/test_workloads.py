@@ -117,7 +117,9 @@ TRAINED = {
         workloads.decoder_step,
     ),
 }
-CALLS = 3
+DECODERS = (workloads.decoder_step, workloads.speech_step, workloads.translation_step)
+# A decoder's error in one step is mostly one shift of all its logits, so a few steps say little about it.
+STEPS = 32
 
 
 def converted(model, device, dtype):
@@ -128,10 +130,10 @@ def converted(model, device, dtype):
     return model
 
 
-def results(workload, function):
-    """Each call of a decoder sees what the ones before it cached."""
-    workload.rewind()
-    return torch.stack([function(*workload.inputs).cpu() for _ in range(CALLS)])
+def results(workload, function, tokens):
+    """A decoder is forced through `tokens`, and each step sees what the ones before it cached."""
+    calls = [[token.to(workload.inputs[0], copy=True)] for token in tokens] or [workload.inputs]
+    return torch.stack([function(*inputs).cpu() for inputs in calls])
 
 
 def cases():
@@ -145,17 +147,20 @@ def cases():
 def test_a_model_is_one_kernel_and_accurate(device, record, name, dtype):
     make_model, make_call = (TINY | TRAINED)[name]
     model = make_model().eval()
+    tokens = torch.randint(model.config.vocab_size, (STEPS, 1, 1)) if make_call in DECODERS else []
     reference = make_call(model)
-    want = results(reference, reference.function)
+    want = results(reference, reference.function, tokens)
 
     model = converted(model, device, getattr(torch, dtype))
-    ours, theirs = make_call(model), make_call(model)
-    got = results(ours, compiled(ours.function, fullgraph=True))
-    allowed = FLOAT32_ERROR if dtype == "float32" else 2 * error_of(results(theirs, theirs.function), want)
+    ours, allowed = make_call(model), FLOAT32_ERROR
+    got = results(ours, compiled(ours.function, fullgraph=True), tokens)
+    if dtype != "float32":
+        ours.rewind()
+        allowed = 2 * error_of(results(ours, ours.function, tokens), want)
 
     print(f"{name} in {dtype}: an error of {error_of(got, want):.2g}, of {allowed:.2g} allowed")
     assert error_of(got, want) <= allowed < 0.5
-    assert (len(record.graphs), len(record.launches)) == (1, CALLS)
+    assert (len(record.graphs), len(record.launches)) == (1, len(got))
 
 
 def test_a_static_cache_is_updated_in_place_and_never_copied(device):
