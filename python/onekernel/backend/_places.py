@@ -63,9 +63,10 @@ def place_nodes(graph: Graph, device_types: Collection[str]) -> Places:
         else:
             places[node] = Outside.pytorch  # an assertion about sizes
 
+    scalars: set[Node] = set()
     for node in reversed(places):
         if places[node] == CPU and node in portable:
-            _follow_users(node, places)
+            _follow_users(node, places, scalars)
     fallbacks = [fallback_of(node, why) for node, why in reasons.items() if not _is_free(node, places)]
     return Places(places, fallbacks)
 
@@ -110,12 +111,27 @@ def _users(node: Node, places: dict[Node, Outside | torch.device]) -> list[Node]
     ]
 
 
-def _follow_users(node: Node, places: dict[Node, Outside | torch.device]) -> None:
-    """A constant that is made on the CPU for a GPU's kernel needs no kernel of its own."""
-    theirs = {places.get(user) for user in _users(node, places)}
-    alone = node.target is not operator.getitem and isinstance(value_of(node), torch.Tensor)
-    if alone and len(theirs) == 1 and isinstance(device := theirs.pop(), torch.device):
+def _follow_users(node: Node, places: dict[Node, Outside | torch.device], scalars: set[Node]) -> None:
+    """What is made on the CPU for a GPU's kernel, or for arithmetic on floats, needs no kernel of its own."""
+    if node.target is operator.getitem or not isinstance(value_of(node), torch.Tensor):
+        return
+    users = _users(node, places)
+    theirs = {places.get(user) for user in users}
+    if _is_scalar(node) and any(user in scalars or _is_float_arithmetic(user) for user in users):
+        places[node] = Outside.pytorch
+        scalars.add(node)
+    elif len(theirs) == 1 and isinstance(device := theirs.pop(), torch.device):
         places[node] = device
+
+
+def _is_scalar(node: Node) -> bool:
+    return all(tensor.device == CPU and tensor.dim() == 0 for tensor in tensors_of(node) + _operands(node))
+
+
+def _is_float_arithmetic(node: Node) -> bool:
+    """Dynamo makes float64 tensors of NumPy's numbers, and of floats that change between calls."""
+    is_wide = any(tensor.dtype == torch.float64 for tensor in tensors_of(node) + _operands(node))
+    return node.op == "call_function" and is_wide and _is_scalar(node) and not is_ordered(node)
 
 
 def _is_free(node: Node, places: dict[Node, Outside | torch.device]) -> bool:
@@ -126,12 +142,9 @@ def _is_free(node: Node, places: dict[Node, Outside | torch.device]) -> bool:
     if is_view(node):
         leaves = all(user.op == "output" for user in users)
         return leaves or not isinstance(places[base_of(node)], torch.device)
-    # Dynamo passes a float that changes between calls as a float64 tensor.
     return (
-        all(tensor.device == CPU and tensor.dim() == 0 for tensor in tensors_of(node) + _operands(node))
-        and any(tensor.dtype == torch.float64 for tensor in tensors_of(node) + _operands(node))
+        _is_float_arithmetic(node)
         and not any(isinstance(places[base_of(it)], torch.device) for it in node.all_input_nodes)
-        and not is_ordered(node)
         and all(user.op != "output" and _takes_scalar(user, places) for user in users)
     )
 

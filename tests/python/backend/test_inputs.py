@@ -4,6 +4,7 @@ import copy
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -127,6 +128,11 @@ def test_a_float_that_changes_needs_no_new_plan(device, record):
     for rate in (0.5, 0.25, -3.0, 1e-3):
         assert_same(fast(x, rate), x * rate + rate / 2)
     assert (len(record.graphs), len(record.launches)) == (2, 4)
+
+
+def test_numpys_arithmetic_on_a_size_splits_no_kernel(device, record):
+    assert_like_eager(lambda x: (x @ x.T / np.sqrt(x.shape[1])).softmax(-1), torch.randn(4, 8, device=device))
+    assert len(record.launches) == 2
 
 
 def test_single_numbers_and_constants_on_the_cpu_join_the_kernel(device, record):
