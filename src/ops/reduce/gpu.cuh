@@ -8,9 +8,14 @@ namespace onekernel::device {
 template <Reduction kReduction, int kSpan>
 struct Reduce {
   static constexpr int kPerLane = kSpan % 4 == 0 ? 4 : 1;
+  // What a lane holds of a row at once. Each such batch costs a trip to L2, and a larger one takes registers.
+  static constexpr int kFetchedBytes = 512;
 
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {
+    using Input = Site<Body::template Prologue0, kPerLane>;
+    constexpr int kRounds = ceil_div(kSpan, kLanes * kPerLane);
+    constexpr int kSites = lesser(kRounds, ceil_div(kFetchedBytes, sizeof(Input)));
     const int columns = task.end - task.begin;
 #pragma unroll 1
     for (int item = task.thread.warp; item < columns * step_width(); item += kWarps) {
@@ -18,14 +23,17 @@ struct Reduce {
       const int column = task.begin + item % columns;
       float total = identity(kReduction);
 #pragma unroll 1
-      for (int first = 0; first < kSpan; first += kLanes * kPerLane) {
-        const int along = first + task.thread.lane * kPerLane;
-        Site<Body::template Prologue0, kPerLane> site[1];
-        site[0].fetch(task.operands, token, column * kSpan + min(along, kSpan - kPerLane));
-        settle(task.operands, site);
+      for (int first = 0; first < kRounds; first += kSites) {
+        const auto along = [&](int site) { return ((first + site) * kLanes + task.thread.lane) * kPerLane; };
+        Input sites[kSites];
 #pragma unroll
-        for (int lane = 0; lane < kPerLane; ++lane)
-          if (along < kSpan) total = combine(kReduction, total, site[0].evaluate(kValue, lane));
+        for (int i = 0; i < kSites; ++i)
+          sites[i].fetch(task.operands, token, column * kSpan + min(along(i), kSpan - kPerLane));
+        settle(task.operands, sites);
+#pragma unroll
+        for (int i = 0; i < kSites * kPerLane; ++i)
+          if (along(i / kPerLane) < kSpan)
+            total = combine(kReduction, total, sites[i / kPerLane].evaluate(kValue, i % kPerLane));
       }
       total = across_lanes(kReduction, total);
       if (item == 0) task.note_inputs_ready();
