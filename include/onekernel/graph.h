@@ -46,9 +46,14 @@ enum class Math : std::uint8_t {
   divide,
   maximum,
   minimum,
+  less,   // 1 or 0
+  equal,  // 1 or 0
+  keep,   // the first where the second is not 0, else 0: unlike a product, it drops an infinity or a NaN
+  // One operand.
+  log,
 };
 
-constexpr int arity(Math math) { return math < Math::add ? 1 : 2; }
+constexpr int arity(Math math) { return math < Math::add || math == Math::log ? 1 : 2; }
 
 enum class Reduction : std::uint8_t { sum, max };
 
@@ -87,13 +92,18 @@ struct Matmul {};
 struct Attention {
   float scale;
   std::int64_t window;
+  float soft_cap = 0;
 };
 struct Argmax {};
+struct View {
+  Dims strides;
+  std::int64_t offset;
+};
 }  // namespace prim
 
 using Primitive = std::variant<prim::Input, prim::Weight, prim::Constant, prim::Elementwise, prim::Cast,
                                prim::Reshape, prim::Transpose, prim::Slice, prim::Concat, prim::Reduce,
-                               prim::Gather, prim::Matmul, prim::Attention, prim::Argmax>;
+                               prim::Gather, prim::Matmul, prim::Attention, prim::Argmax, prim::View>;
 
 struct Node {
   Primitive primitive;
@@ -130,6 +140,8 @@ class Graph {
   Value transpose(Value x);
   Value slice(Value x, int axis, std::int64_t begin, std::int64_t end);
   Value concat(const std::vector<Value>& parts, int axis);
+  // The columns of `x` from `offset` on, `strides` apart along each of `dims`: any permutation or repetition.
+  Value view(Value x, Dims dims, Dims strides, std::int64_t offset = 0);
 
   // Over the last axis of a per-token value, which stays with size 1. The result is float32.
   Value reduce(Reduction reduction, Value x);
@@ -142,8 +154,8 @@ class Graph {
   Value matmul(Value x, Value matrix);
   // Causal attention of q [tokens, heads, size] over k and v [tokens, kv heads, size] of this and earlier
   // steps, which a paged cache keeps. All three are rounded to v's dtype. With a window, position p sees
-  // positions above p - window.
-  Value attention(Value q, Value k, Value v, float scale, std::int64_t window = 0);
+  // positions above p - window. With a soft cap c, a scaled score s becomes c tanh(s / c).
+  Value attention(Value q, Value k, Value v, float scale, std::int64_t window = 0, float soft_cap = 0);
   // int32 [tokens, 1]: the first largest column of x [tokens, N]. NaN counts as largest.
   Value argmax(Value x);
 

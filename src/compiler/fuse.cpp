@@ -138,7 +138,8 @@ class Fuser {
                                    .kv_heads = static_cast<int>(graph_[node.inputs[1]].type.dims[0]),
                                    .head_size = static_cast<int>(node.type.dims[1]),
                                    .scale = node.as<prim::Attention>()->scale,
-                                   .window = node.as<prim::Attention>()->window};
+                                   .window = node.as<prim::Attention>()->window,
+                                   .soft_cap = node.as<prim::Attention>()->soft_cap};
     Body body{.anchor = attention, .anchor_dtype = node.type.dtype};
     for (const Value input : node.inputs)
       body.prologues.push_back(prologue(scope, input, attention.head_size));

@@ -28,6 +28,10 @@ __device__ inline float multiply(float a, float b) { return a * b; }
 __device__ inline float divide(float a, float b) { return a / b; }
 __device__ inline float maximum(float a, float b) { return max_or_nan(a, b); }
 __device__ inline float minimum(float a, float b) { return min_or_nan(a, b); }
+__device__ inline float less(float a, float b) { return a < b ? 1 : 0; }
+__device__ inline float equal(float a, float b) { return a == b ? 1 : 0; }
+__device__ inline float keep(float a, float b) { return b != 0 ? a : 0; }
+__device__ inline float log(float x) { return logf(x); }
 
 }  // namespace math
 

@@ -173,6 +173,24 @@ Value Graph::concat(const std::vector<Value>& parts, int axis) {
   return add(prim::Concat{axis}, parts, std::move(type));
 }
 
+Value Graph::view(Value x, Dims dims, Dims strides, std::int64_t offset) {
+  const Type& from = (*this)[x].type;
+  Type type{from.dtype, from.per_token, std::move(dims)};
+  check_dims(type, "view");
+  const std::int64_t columns = from.columns();
+  bool inside = strides.size() == type.dims.size() && offset >= 0 && offset < columns;
+  std::int64_t least = offset;
+  std::int64_t most = offset;
+  for (std::size_t axis = 0; inside && axis < strides.size(); ++axis) {
+    const std::int64_t longest = columns / std::max<std::int64_t>(type.dims[axis] - 1, 1);
+    inside = strides[axis] >= -longest && strides[axis] <= longest;
+    if (inside) (strides[axis] < 0 ? least : most) += strides[axis] * (type.dims[axis] - 1);
+  }
+  require(inside && least >= 0 && most < columns,
+          "view: {} needs a stride for each axis, and must stay in {}", to_string(type), to_string(from));
+  return add(prim::View{std::move(strides), offset}, {x}, std::move(type));
+}
+
 Value Graph::reduce(Reduction reduction, Value x) {
   Type type = (*this)[x].type;
   require(type.per_token && !type.dims.empty(), "reduce: {} is not per token, or has no axis",
@@ -196,7 +214,7 @@ Value Graph::matmul(Value x, Value matrix) {
   return add(prim::Matmul{}, {x, matrix}, {weights.dtype, true, {weights.dims[0]}});
 }
 
-Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t window) {
+Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t window, float soft_cap) {
   const Type& query = (*this)[q].type;
   const Type& key = (*this)[k].type;
   const Type& value = (*this)[v].type;
@@ -207,7 +225,8 @@ Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t wind
           to_string(value));
   require(std::isfinite(scale) && window >= 0 && window <= kMaxColumns,
           "attention: scale {} or window {} is out of range", scale, window);
-  return add(prim::Attention{scale, window}, {q, k, v}, {as_float(value.dtype), true, query.dims});
+  require(std::isfinite(soft_cap) && soft_cap >= 0, "attention: soft cap {} is out of range", soft_cap);
+  return add(prim::Attention{scale, window, soft_cap}, {q, k, v}, {as_float(value.dtype), true, query.dims});
 }
 
 Value Graph::argmax(Value x) {

@@ -5,10 +5,10 @@
 namespace onekernel {
 
 std::string_view name_of(Math math) {
-  constexpr std::array kNames = {"negate",   "exp",      "sqrt",   "rsqrt",   "sin",
-                                 "cos",      "tanh",     "erf",    "sigmoid", "add",
-                                 "subtract", "multiply", "divide", "maximum", "minimum"};
-  static_assert(kNames.size() == static_cast<std::size_t>(Math::minimum) + 1);
+  constexpr std::array kNames = {"negate",  "exp",     "sqrt",  "rsqrt",    "sin",      "cos",    "tanh",
+                                 "erf",     "sigmoid", "add",   "subtract", "multiply", "divide", "maximum",
+                                 "minimum", "less",    "equal", "keep",     "log"};
+  static_assert(kNames.size() == kMathFunctions);
   return kNames.at(static_cast<std::size_t>(math));
 }
 

@@ -8,6 +8,8 @@
 
 namespace onekernel {
 
+constexpr std::size_t kMathFunctions = static_cast<std::size_t>(Math::log) + 1;
+
 // Also the name of the device function, in device/math.cuh.
 std::string_view name_of(Math math);
 std::string_view name_of(Reduction reduction);
@@ -46,6 +48,14 @@ inline float compute(Math math, float a, float b) {
       return a > b || std::isnan(a) ? a : b;
     case Math::minimum:
       return a < b || std::isnan(a) ? a : b;
+    case Math::less:
+      return a < b ? 1 : 0;
+    case Math::equal:
+      return a == b ? 1 : 0;
+    case Math::keep:
+      return b != 0 ? a : 0;
+    case Math::log:
+      return std::log(a);
   }
   return NAN;
 }

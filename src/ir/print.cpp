@@ -1,5 +1,7 @@
 #include "ir/print.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 
 #include "base/check.h"
@@ -19,7 +21,11 @@ std::string attributes(const Primitive& primitive) {
             [](const prim::Slice& p) { return fmt::format(" axis={} begin={}", p.axis, p.begin); },
             [](const prim::Concat& p) { return fmt::format(" axis={}", p.axis); },
             [](const prim::Reduce& p) { return fmt::format(" {}", name_of(p.reduction)); },
-            [](const prim::Attention& p) { return fmt::format(" scale={} window={}", p.scale, p.window); },
+            [](const prim::Attention& p) {
+              return fmt::format(" scale={} window={}{}", p.scale, p.window,
+                                 p.soft_cap == 0 ? "" : fmt::format(" soft_cap={}", p.soft_cap));
+            },
+            [](const prim::View& p) { return fmt::format(" strides={} offset={}", p.strides, p.offset); },
             [](const auto&) { return std::string(); }},
       primitive);
 }
@@ -29,7 +35,7 @@ std::string attributes(const Primitive& primitive) {
 std::string_view name_of(const Primitive& primitive) {
   constexpr std::array kNames = {"input",   "weight",    "constant",  "elementwise", "cast",
                                  "reshape", "transpose", "slice",     "concat",      "reduce",
-                                 "gather",  "matmul",    "attention", "argmax"};
+                                 "gather",  "matmul",    "attention", "argmax",      "view"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   const auto* elementwise = std::get_if<prim::Elementwise>(&primitive);
   return elementwise ? name_of(elementwise->math) : kNames.at(primitive.index());

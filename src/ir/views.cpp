@@ -26,6 +26,18 @@ IndexMap broadcast_map(const Type& result, const Type& operand) {
   return IndexMap{}.then(reindex);
 }
 
+IndexMap view_map(const Type& result, const prim::View& view) {
+  Reindex reindex{view.offset, {}};
+  for (int axis = 0; axis < count_of(result.dims); ++axis) {
+    if (result.dims[axis] == 1 || view.strides[axis] == 0) continue;
+    const bool outermost = columns_from(result, axis) == result.columns();
+    reindex.digits.push_back({.divisor = columns_from(result, axis + 1),
+                              .modulus = outermost ? 0 : result.dims[axis],
+                              .stride = view.strides[axis]});
+  }
+  return IndexMap{}.then(reindex);
+}
+
 // Takes rows of `from` columns to rows of `to` columns, `offset` further on.
 Reindex change_pitch(std::int64_t columns, std::int64_t from, std::int64_t to, std::int64_t offset) {
   if (from == columns || from == to) return {offset, {Digit{}}};
@@ -54,13 +66,15 @@ IndexMap concat_map(const Graph& graph, const Node& node, int axis, int part) {
 
 bool is_pointwise(const Node& node) {
   return node.as<prim::Elementwise>() || node.as<prim::Cast>() || node.as<prim::Reshape>() ||
-         node.as<prim::Transpose>() || node.as<prim::Slice>() || node.as<prim::Concat>();
+         node.as<prim::Transpose>() || node.as<prim::Slice>() || node.as<prim::Concat>() ||
+         node.as<prim::View>();
 }
 
 IndexMap operand_map(const Graph& graph, const Node& node, int operand) {
   const Type& from = graph[node.inputs[operand]].type;
   if (node.as<prim::Elementwise>()) return broadcast_map(node.type, from);
   if (const auto* concat = node.as<prim::Concat>()) return concat_map(graph, node, concat->axis, operand);
+  if (const auto* view = node.as<prim::View>()) return view_map(node.type, *view);
   if (const auto* slice = node.as<prim::Slice>())
     return IndexMap{}.then(change_pitch(node.type.columns(), columns_from(node.type, slice->axis),
                                         columns_from(from, slice->axis),

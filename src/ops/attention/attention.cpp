@@ -8,8 +8,9 @@ namespace onekernel::ops {
 
 std::string Attention::device_type() const {
   // C++17 takes no float as a template argument, so the scale travels as its bits.
-  return fmt::format("Attention<{}, {}, {}, {:#x}u, {}>", heads, kv_heads, head_size,
-                     std::bit_cast<std::uint32_t>(scale), window);
+  const auto bits = [](float number) { return fmt::format("{:#x}u", std::bit_cast<std::uint32_t>(number)); };
+  return fmt::format("Attention<{}, {}, {}, {}, {}{}>", heads, kv_heads, head_size, bits(scale), window,
+                     soft_cap == 0 ? "" : ", " + bits(soft_cap));
 }
 
 }  // namespace onekernel::ops

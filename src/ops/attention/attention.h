@@ -15,6 +15,7 @@ struct Attention {
   int head_size = 0;
   float scale = 1;
   std::int64_t window = 0;  // 0 for none
+  float soft_cap = 0;       // likewise
 
   // Columns of the cache that one KV head has: a key and a value.
   [[nodiscard]] std::int64_t cache_columns() const { return 2 * padded_depth(head_size); }

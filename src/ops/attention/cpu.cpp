@@ -80,8 +80,10 @@ class KvHead {
 };
 
 // Turns scores into the numerators of their softmax, and returns its denominator.
-float exponentiate(float* scores, std::int64_t count, float scale) {
+float exponentiate(float* scores, std::int64_t count, float scale, float soft_cap) {
   for (std::int64_t i = 0; i < count; ++i) scores[i] *= scale;
+  if (soft_cap != 0)
+    for (std::int64_t i = 0; i < count; ++i) scores[i] = soft_cap * std::tanh(scores[i] / soft_cap);
   const float largest = cpu::reduce(Reduction::max, scores, count);
   for (std::int64_t i = 0; i < count; ++i) scores[i] = std::exp(scores[i] - largest);
   return cpu::reduce(Reduction::sum, scores, count);
@@ -116,7 +118,7 @@ void Attention::run(const cpu::TaskView& task) const {
       kv.for_each_run(kKey, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
         kernels.dot_rows(rows, count, padded, query, scores + first);
       });
-      const float total = exponentiate(scores, positions.size(), scale);
+      const float total = exponentiate(scores, positions.size(), scale, soft_cap);
       std::fill_n(result, padded, 0.0F);
       kv.for_each_run(kValue, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
         kernels.add_rows(rows, count, padded, scores + first, result);

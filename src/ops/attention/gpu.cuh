@@ -166,7 +166,7 @@ class AttentionHead {
     for (int i = 0; i < 4; ++i) {
       const int back = min(tokens_from + lane_ % 4 * 2 + i % 2, width_ - 1) - offset(i / 2);
       const bool seen = back >= 0 && (Shape::kWindow == 0 || back < Shape::kWindow);
-      scores[i] = seen ? scores[i] * Shape::scale() : minus_infinity();
+      scores[i] = seen ? Shape::exponent(scores[i]) : minus_infinity();
     }
   }
 
@@ -249,15 +249,24 @@ class AttentionHead {
   Page<kBlocks> pages_[kHeldPages] = {};
 };
 
-template <int kQueryHeads, int kKeyHeads, int kSize, unsigned kScaleBits, int kWindowPositions>
+template <int kQueryHeads, int kKeyHeads, int kSize, unsigned kScaleBits, int kWindowPositions,
+          unsigned kSoftCapBits = 0>
 struct Attention {
   static constexpr int kKvHeads = kKeyHeads;
   static constexpr int kSharing = kQueryHeads / kKeyHeads;
   static constexpr int kHeadSize = kSize;
   static constexpr int kWindow = kWindowPositions;
 
-  // For powers of 2 instead of e.
-  __device__ static float scale() { return __uint_as_float(kScaleBits) * 1.44269504F; }
+  // A product of a query and a key, scaled and capped, for powers of 2 instead of e.
+  __device__ static float exponent(float product) {
+    const float scale = __uint_as_float(kScaleBits);
+    if constexpr (kSoftCapBits == 0) {
+      return product * (scale * 1.44269504F);
+    } else {
+      const float cap = __uint_as_float(kSoftCapBits);
+      return tanhf(product * (scale / cap)) * (cap * 1.44269504F);
+    }
+  }
 
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {

@@ -24,7 +24,7 @@ void apply_to_all(const float* a, const float* b, float* out, std::int64_t count
 
 constexpr auto kApply = []<std::size_t... Index>(std::index_sequence<Index...>) {
   return std::array{apply_to_all<static_cast<Math>(Index)>...};
-}(std::make_index_sequence<static_cast<std::size_t>(Math::minimum) + 1>());
+}(std::make_index_sequence<kMathFunctions>());
 
 template <Math Function>
 float fold(float start, const float* values, std::int64_t count) {

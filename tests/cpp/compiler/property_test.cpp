@@ -63,7 +63,7 @@ TEST(RandomGraphs, ReachEveryPrimitiveAndOperator) {
       operators.insert(body.anchor.index());
   }
   // Each elementwise function goes by its own name.
-  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> + static_cast<std::size_t>(Math::minimum));
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> + kMathFunctions - 1);
   EXPECT_EQ(operators.size(), std::variant_size_v<Anchor>);
 }
 

@@ -66,6 +66,9 @@ TEST_F(GraphTest, RefusesViewsThatDoNotFit) {
   EXPECT_REFUSED(graph.transpose(heads), "is not a matrix");
   EXPECT_REFUSED(graph.slice(row, 0, 20, 25), "has no range 20-25");
   EXPECT_REFUSED(graph.slice(row, 0, 3, 3), "has no range 3-3");
+  EXPECT_REFUSED(graph.view(row, {2, 12}, {12, 1}, 1), "must stay in");
+  EXPECT_REFUSED(graph.view(row, {2}, {-1}), "must stay in");
+  EXPECT_REFUSED(graph.view(row, {2, 12}, {1}), "a stride for each axis");
   EXPECT_REFUSED(graph.concat({}, 0), "no parts");
   EXPECT_REFUSED(graph.concat({heads, row}, 0), "differ beside axis 0");
   EXPECT_REFUSED(graph.concat({heads, graph.reshape(row, {4, 6})}, 1), "differ beside axis 1");

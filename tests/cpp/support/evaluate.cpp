@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "base/check.h"
@@ -41,6 +42,14 @@ double calculate(Math math, double a, double b) {
       return std::isunordered(a, b) ? NAN : std::max(a, b);
     case Math::minimum:
       return std::isunordered(a, b) ? NAN : std::min(a, b);
+    case Math::less:
+      return a < b ? 1 : 0;
+    case Math::equal:
+      return a == b ? 1 : 0;
+    case Math::keep:
+      return b == 0 ? 0 : a;
+    case Math::log:
+      return std::log(a);
   }
   fail<InternalError>("the oracle has no such function");
 }
@@ -148,6 +157,13 @@ struct Evaluator {
     });
   }
 
+  Numbers operator()(const prim::View& view) const {
+    return tabulate([&](std::int64_t token, std::int64_t column) {
+      const Dims at = coordinates(column, node.type.dims);
+      return row(0, token)[std::inner_product(at.begin(), at.end(), view.strides.begin(), view.offset)];
+    });
+  }
+
   Numbers operator()(const prim::Concat& concat) const {
     return tabulate([&](std::int64_t token, std::int64_t column) {
       Dims at = coordinates(column, node.type.dims);
@@ -204,6 +220,8 @@ struct Evaluator {
         Numbers shares(token - first + 1);
         for (std::int64_t seen = 0; seen < std::ssize(shares); ++seen)
           shares[seen] = summed(attention.scale * dot(&q[query], &k[key(seen)], size));
+        if (const double cap = attention.soft_cap; cap != 0)
+          for (double& share : shares) share = cap * std::tanh(share / cap);
         const double largest = std::ranges::max(shares);
         double total = 0;
         for (double& share : shares) total += share = std::exp(share - largest);

@@ -24,10 +24,11 @@ class Generator {
   Graph generate() && {
     using Pattern = Value (Generator::*)(Value);
     const std::vector<Pattern> patterns = {
-        &Generator::function, &Generator::combine,       &Generator::broadcast,     &Generator::outer,
-        &Generator::cut,      &Generator::join,          &Generator::reduce,        &Generator::norm,
-        &Generator::linear,   &Generator::normed_linear, &Generator::normed_linear, &Generator::gated,
-        &Generator::residual, &Generator::tied_head,     &Generator::attend,        &Generator::choice};
+        &Generator::function,  &Generator::combine,       &Generator::broadcast,     &Generator::outer,
+        &Generator::cut,       &Generator::join,          &Generator::reduce,        &Generator::norm,
+        &Generator::linear,    &Generator::normed_linear, &Generator::normed_linear, &Generator::gated,
+        &Generator::residual,  &Generator::tied_head,     &Generator::attend,        &Generator::choice,
+        &Generator::rearrange, &Generator::mask};
     rows_ = {graph_.gather(table_, graph_.input(TokenField::id))};
     for (auto left = random_.between(1, options_.most_patterns); left > 0; --left) {
       graph_.set_scope(fmt::format("pattern{}", rows_.size()));
@@ -171,9 +172,9 @@ class Generator {
     if (random_.one_in(5)) return graph_.cast(x, any_dtype());
     if (random_.one_in(5)) return mix(x, graph_.scalar(random_.pick({0.0F, 1.0F, -1.0F, 0.75F})));
     const Math math = random_.pick({Math::negate, Math::exp, Math::sqrt, Math::rsqrt, Math::sin, Math::cos,
-                                    Math::tanh, Math::erf, Math::sigmoid});
+                                    Math::tanh, Math::erf, Math::sigmoid, Math::log});
     if (math == Math::exp) x = graph_.apply(Math::sin, x);
-    if (math == Math::sqrt || math == Math::rsqrt) x = positive(x);
+    if (math == Math::sqrt || math == Math::rsqrt || math == Math::log) x = positive(x);
     return graph_.apply(math, x);
   }
 
@@ -200,6 +201,36 @@ class Generator {
     const std::int64_t length = dims(x)[axis];
     const std::int64_t begin = random_.between(0, length / 2);
     return graph_.slice(x, axis, begin, random_.between(begin + 1, length));
+  }
+
+  // Permutes the axes, and may reverse one and repeat the whole.
+  Value rearrange(Value x) {
+    x = folded(fitted(x, std::min<std::int64_t>(columns(x), 1000)));
+    std::vector<std::pair<std::int64_t, std::int64_t>> axes;  // sizes and strides
+    std::int64_t stride = columns(x);
+    for (const std::int64_t dim : dims(x)) axes.emplace_back(dim, stride /= dim);
+    std::int64_t offset = 0;
+    if (auto& [length, step] = axes[random_.below(axes.size())]; random_.one_in(3)) {
+      offset = (length - 1) * step;
+      step = -step;
+    }
+    if (random_.one_in(3)) axes.emplace_back(2, 0);
+    random_.shuffle(axes);
+    Dims shape;
+    Dims strides;
+    for (const auto& [length, step] : axes) {
+      shape.push_back(length);
+      strides.push_back(step);
+    }
+    return graph_.view(x, shape, strides, offset);
+  }
+
+  // It compares positions, which rounding cannot change.
+  Value mask(Value x) {
+    const Math math = random_.pick({Math::less, Math::equal});
+    const Value position = graph_.input(TokenField::position);
+    const Value holds = with(math, position, static_cast<float>(random_.between(0, 9)));
+    return graph_.apply(Math::keep, x, with(Math::subtract, holds, 1));
   }
 
   Value join(Value x) {
@@ -273,7 +304,8 @@ class Generator {
     const Value k = part(kv_heads, false);
     const Value v = part(kv_heads, true);
     const std::int64_t window = random_.one_in(2) ? 0 : random_.between(1, 35);
-    const Value y = graph_.attention(q, k, v, 1 / std::sqrt(static_cast<float>(head_size)), window);
+    const float soft_cap = random_.one_in(3) ? random_.uniform(0.5F, 3) : 0;
+    const Value y = graph_.attention(q, k, v, 1 / std::sqrt(static_cast<float>(head_size)), window, soft_cap);
     return random_.one_in(4) ? normalised(y) : y;
   }
 
