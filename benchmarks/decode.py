@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from presets import PRESETS
+from presets import ALL_PRESETS, PRESETS
 
 PROMPT_TOKENS = 32
 NEW_TOKENS = 128
@@ -66,7 +66,9 @@ def report(results: Results, baseline_title: str | None) -> str:
     if baseline_title is not None:
         titles += [baseline_title, "Speed-up"]
     table = [titles, ["---"] + ["---:"] * (len(titles) - 1)]
-    table += [[name, *cells(row["onekernel"], row.get("baseline"))] for name, row in results.items()]
+    for name, row in results.items():
+        filled = [name, *cells(row["onekernel"], row.get("baseline"))]
+        table.append(filled + [""] * (len(titles) - len(filled)))
     lines = [
         f"{', '.join(devices) or 'No device'}: bf16, batch 1, random weights, "
         f"{PROMPT_TOKENS} + {NEW_TOKENS} tokens. Times are in µs a token.",
@@ -78,16 +80,21 @@ def report(results: Results, baseline_title: str | None) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", metavar="PRESET", help=f"by default all: {', '.join(PRESETS)}")
+    parser.add_argument(
+        "presets", nargs="*", metavar="PRESET", help=f"by default all: {', '.join(ALL_PRESETS)}"
+    )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="the CPU has no baseline")
+    parser.add_argument(
+        "--frontend", choices=["auto", "builtin", "torch"], default="auto", help="torch captures every model"
+    )
     parser.add_argument("--no-baseline", action="store_true", help="leave out PyTorch")
     parser.add_argument("--untuned", action="store_true", help="leave the baseline's matmuls to cuBLAS")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one measurement")
     parser.add_argument("--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come")
     arguments = parser.parse_args()
     for name in arguments.presets:
-        if name not in PRESETS:
-            parser.error(f"there is no preset {name!r} (there are: {', '.join(PRESETS)})")
+        if name not in ALL_PRESETS:
+            parser.error(f"there is no preset {name!r} (there are: {', '.join(ALL_PRESETS)})")
     if arguments.output is not None and (arguments.output.is_dir() or not arguments.output.parent.is_dir()):
         parser.error(f"--output {arguments.output} must name a file in a folder that exists")
     return arguments
@@ -95,7 +102,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    results: Results = {name: {} for name in arguments.presets or PRESETS}
+    results: Results = {name: {} for name in arguments.presets or ALL_PRESETS}
 
     def record(name: str, system: str, python_arguments: list[str]) -> None:
         result = results[name][system] = measure(python_arguments, arguments.timeout)
@@ -105,14 +112,22 @@ def main() -> int:
                 "version": FORMAT_VERSION,
                 "prompt_tokens": PROMPT_TOKENS,
                 "new_tokens": NEW_TOKENS,
+                "frontend": arguments.frontend,
                 "models": results,
             }
             arguments.output.write_text(json.dumps(document, indent=2) + "\n")
 
     with tempfile.TemporaryDirectory() as scratch:
         for name in results:
-            folder = PRESETS[name].write(Path(scratch) / name)
-            options = ["--random-weights", "--json", "--device", arguments.device]
+            folder = ALL_PRESETS[name].write(Path(scratch) / name)
+            options = [
+                "--random-weights",
+                "--json",
+                "--device",
+                arguments.device,
+                "--frontend",
+                arguments.frontend,
+            ]
             record(name, "onekernel", ["-m", "onekernel", "bench", str(folder), *options])
 
     # These take far longer, so they come last: a run that is cut short has the other figures by then.
@@ -120,7 +135,7 @@ def main() -> int:
     if arguments.device == "cuda" and not arguments.no_baseline:
         title = f"Inductor + CUDA graph, {'cuBLAS' if arguments.untuned else 'tuned Triton'}"
         script = str(Path(__file__).with_name("torch_baseline.py"))
-        for name in results:
+        for name in filter(PRESETS.__contains__, results):
             record(name, "baseline", [script, name, *(["--untuned"] if arguments.untuned else [])])
 
     print(report(results, title))

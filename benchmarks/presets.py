@@ -13,7 +13,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Preset:
-    family: Literal["Llama", "Qwen2", "Qwen3"]
+    family: Literal["Llama", "Qwen2", "Qwen3", "GPTNeoX", "Olmo2"]
     layers: int
     hidden: int
     heads: int
@@ -27,7 +27,7 @@ class Preset:
     def config(self) -> dict[str, object]:
         return {
             "architectures": [f"{self.family}ForCausalLM"],
-            "model_type": self.family.lower(),
+            "model_type": "gpt_neox" if self.family == "GPTNeoX" else self.family.lower(),
             "dtype": "bfloat16",
             "num_hidden_layers": self.layers,
             "hidden_size": self.hidden,
@@ -54,16 +54,22 @@ PRESETS = {
     "Llama-3.1-8B": Preset("Llama", 32, 4096, 32, 8, 128, 14336, 128256, 131072),
     "Qwen3-8B": Preset("Qwen3", 36, 4096, 32, 8, 128, 12288, 151936, 40960),
 }
+# These families are not built in, and the hand-written baseline does not know them.
+CAPTURED_PRESETS = {
+    "Pythia-1.4B": Preset("GPTNeoX", 24, 2048, 16, 16, 128, 8192, 50304, 2048),
+    "OLMo-2-7B": Preset("Olmo2", 32, 4096, 32, 32, 128, 11008, 100352, 4096),
+}
+ALL_PRESETS = PRESETS | CAPTURED_PRESETS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Writes a preset's config.json.")
-    parser.add_argument("preset", choices=PRESETS)
+    parser.add_argument("preset", choices=ALL_PRESETS)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     if (arguments.folder / "config.json").exists():
         parser.error(f"{arguments.folder} already has a config.json: choose another folder")
-    PRESETS[arguments.preset].write(arguments.folder)
+    ALL_PRESETS[arguments.preset].write(arguments.folder)
 
 
 if __name__ == "__main__":

@@ -22,5 +22,6 @@ inline std::vector<void*> pointers_to(const Addresses& addresses) {
 void bind_dlpack(nanobind::module_ m);
 void bind_tensor(nanobind::module_& m);
 void bind_cuda(nanobind::module_& m);
+void bind_lift(nanobind::module_& m);
 
 }  // namespace onekernel::python

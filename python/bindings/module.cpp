@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "bindings.h"
+#include "checkpoint.h"
 #include "engine/internals.h"
 #include "worker.h"
 
@@ -98,24 +99,29 @@ void bind_options(nb::module_& m) {
       .def("check", &check_params);
 }
 
-// A model whose files have been checked but not loaded, so that a bad request is refused before the slow
-// part.
-struct Checkpoint : Limits {
-  Path folder;
-  Model model;
-};
-
 void bind_checkpoint(nb::module_& m) {
   nb::class_<Checkpoint>(m, "Checkpoint")
       .def(
           "__init__",
           [](Checkpoint* checkpoint, const Path& folder, const EngineOptions& options) {
-            Model model = source_of(folder, options)(DType::float32);
-            new (checkpoint) Checkpoint{limits_of(model, options), folder, std::move(model)};
+            const ModelSource source = [=](DType float32_becomes) {
+              return source_of(folder, options)(float32_becomes);
+            };
+            Model model = source(DType::float32);
+            new (checkpoint) Checkpoint{limits_of(model, options), std::move(model), source};
           },
           WithoutGil())
       .def_ro("vocab_size", &Checkpoint::vocab_size)
       .def_ro("max_model_len", &Checkpoint::max_model_len)
+      .def("has_output",
+           [](const Checkpoint& checkpoint, const std::string& name) {
+             return checkpoint.model.graph.outputs().contains(name);
+           })
+      .def("release_weights",
+           [](Checkpoint& checkpoint) {
+             checkpoint.model.weights = nullptr;
+             checkpoint.narrowed = nullptr;
+           })
       .def("check_sequence", [](const Checkpoint& limits, const Ids& ids) { check_sequence(limits, ids); })
       .def("checked_prompt",
            [](const Checkpoint& limits, const Ids& ids) { return checked_prompt(limits, ids); })
@@ -128,11 +134,14 @@ void bind_checkpoint(nb::module_& m) {
 }
 
 Engine start(const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning) {
-  const ModelSource source = [&](DType float32_becomes) {
-    return float32_becomes == DType::float32 ? checkpoint.model
-                                             : source_of(checkpoint.folder, options)(float32_becomes);
-  };
+  const ModelSource source = [&](DType float32_becomes) { return checkpoint.computed_in(float32_becomes); };
   return EngineInternals::start(place(source, options, tuning), options);
+}
+
+Explanation explain_checkpoint(const Checkpoint& checkpoint, const std::string& target,
+                               EngineOptions options) {
+  options.random_weights = false;  // it has them already
+  return explain(checkpoint.computed_in(target == "cpu" ? DType::float32 : DType::float16), target, options);
 }
 
 void bind_results(nb::module_& m) {
@@ -228,8 +237,7 @@ void bind_engine(nb::module_& m) {
             [&](const std::stop_token& stop) { return engine.trace(prompt_tokens, new_tokens, stop); });
       });
 
-  m.def("explain", nb::overload_cast<const Path&, const std::string&, const EngineOptions&>(&explain),
-        WithoutGil());
+  m.def("explain", &explain_checkpoint, WithoutGil());
 }
 
 }  // namespace
@@ -250,4 +258,6 @@ NB_MODULE(_core, m) {
   python::bind_tensor(tensor);
   nanobind::module_ cuda = m.def_submodule("cuda");
   python::bind_cuda(cuda);
+  nanobind::module_ lift = m.def_submodule("lift");
+  python::bind_lift(lift);
 }

@@ -2,10 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from onekernel import _core
 from onekernel._errors import Error, InputError, one_line
 from onekernel._files import read_json, read_text
 from onekernel._progress import log, size
@@ -29,35 +29,41 @@ def _can_be_a_path(name: str) -> bool:
         return False
 
 
-def find_model(model: object, options: _core.EngineOptions) -> Path:
-    """With random weights, only config.json is fetched."""
-    if not isinstance(model, str | os.PathLike):
-        kind = type(model).__name__
-        raise InputError(f"a model object ({kind}) is not supported yet: give a Hugging Face id or a folder")
+def find_model(model: str | os.PathLike[str], check_config: Callable[[Path], None] | None) -> Path:
+    """`check_config` may refuse a model before its weights are fetched. Without it, only config.json is."""
+    return _find(model, lambda repo_id: _download(repo_id, check_config))
+
+
+def find_tokenizer(model: str | os.PathLike[str], commit: str | None = None) -> Path:
+    def download(repo_id: str) -> Path:
+        repo = _Repo(repo_id, commit)
+        folder = repo.require("tokenizer.json").parent
+        for name in _SMALL_FILES:
+            repo.fetch(name)
+        return folder
+
+    return _find(model, download)
+
+
+def _find(model: str | os.PathLike[str], download: Callable[[str], Path]) -> Path:
     name = os.fsdecode(model)
     if not _can_be_a_path(name):
         raise InputError(f"the model is {name!r}, but must be a Hugging Face id or a folder")
     # Unlike Path's methods, these never raise.
     folder = os.path.expanduser(name)  # noqa: PTH111
     if isinstance(model, str) and _HUB_ID.fullmatch(name) and not os.path.exists(folder):  # noqa: PTH110
-        return _download(name, options)
+        return download(name)
     if os.path.isdir(Path(folder, "snapshots")) and (commit := read_text(Path(folder, "refs", "main"))):  # noqa: PTH112
         return Path(folder, "snapshots", commit.strip())
     return Path(folder)
 
 
-def _download(repo_id: str, options: _core.EngineOptions) -> Path:
+def _download(repo_id: str, check_config: Callable[[Path], None] | None) -> Path:
     repo = _Repo(repo_id)
     folder = repo.require("config.json").parent
-    if options.random_weights:
+    if check_config is None:
         return folder
-
-    # A model that cannot run is refused before its weights are fetched.
-    config_only = _core.EngineOptions()
-    config_only.random_weights = True
-    config_only.dtype = options.dtype
-    config_only.max_model_len = options.max_model_len
-    _core.Checkpoint(folder, config_only)
+    check_config(folder)
 
     for name in _SMALL_FILES:
         repo.fetch(name)
@@ -98,9 +104,9 @@ def _announcing_bar(name: str) -> Any:
 class _Repo:
     """The files of one commit, which the first fetch settles."""
 
-    def __init__(self, repo_id: str) -> None:
+    def __init__(self, repo_id: str, commit: str | None = None) -> None:
         self.repo_id = repo_id
-        self.commit: str | None = None
+        self.commit = commit
         self.offline = False
 
     def require(self, name: str) -> Path:

@@ -15,6 +15,7 @@ from onekernel._source import Prompt, Source
 
 if TYPE_CHECKING:
     import numpy as np
+    import torch
     from numpy.typing import NDArray
 
 
@@ -22,22 +23,26 @@ class LLM:
     """A model, compiled and loaded. Threads may share it: their calls take turns.
 
     Args:
-        model: A Hugging Face id or a folder.
+        model: A Hugging Face id, a folder, or a torch module from ids [1, tokens] to their logits. A module's
+            weights are copied, and it is left as it was.
+        tokenizer: An id, a folder, or an object of transformers or tokenizers; by default the model's own.
         device: "auto", "cuda" or "cpu".
         dtype: "auto" (the checkpoint's own), "bfloat16", "float16", or on the CPU "float32".
         max_model_len: The most tokens in a prompt and its completion together. It sizes the KV cache.
         max_num_seqs: The most requests that may run at once. They run one at a time.
         threads: CPU workers; by default one for each core that the process may use.
         random_weights: Use seeded random weights, and read only config.json.
-        draft, quantization, tensor_parallel_size, frontend: Only their defaults are supported.
+        frontend: "builtin", "torch" to capture the model, or "auto" to capture one that is not built in.
+        draft, quantization, tensor_parallel_size: Only their defaults are supported.
     """
 
     __module__ = "onekernel"
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: "str | os.PathLike[str] | torch.nn.Module",
         *,
+        tokenizer: object = None,
         device: str = "auto",
         dtype: str = "auto",
         max_model_len: int | None = None,
@@ -61,10 +66,11 @@ class LLM:
             tensor_parallel_size=tensor_parallel_size,
             frontend=frontend,
         )
-        self._source = Source(model, options)
+        self._source = Source(model, options, tokenizer)
         # Read now, so that a damaged file is refused before the slow part, and the folder may then go.
         _ = self._source.tokenizer
         self._engine = self._source.start()
+        self._source.checkpoint.release_weights()
 
     @property
     def device(self) -> str:

@@ -28,7 +28,7 @@ class Options:
         only("draft", self.draft, None)
         only("quantization", self.quantization, "none", None)
         only("tensor_parallel_size", self.tensor_parallel_size, 1)
-        only("frontend", self.frontend, "auto", "builtin")
+        _values.choice("frontend", self.frontend, ["auto", "builtin", "torch"])
 
     def to_core(self) -> _core.EngineOptions:
         core = _core.EngineOptions()

@@ -39,6 +39,13 @@ def reporting(options: _core.EngineOptions) -> Iterator[_core.EngineOptions]:
         yield options
 
 
+@contextlib.contextmanager
+def busy(title: str) -> Iterator[None]:
+    """A bar on a terminal. Elsewhere it is silent, so that a refusal is the only line."""
+    with _bar(title, None) if sys.stderr is not None and sys.stderr.isatty() else contextlib.nullcontext():
+        yield
+
+
 def size(count: int) -> str:
     for unit, scale in [("GB", 1e9), ("MB", 1e6)]:
         if count >= scale:

@@ -1,12 +1,19 @@
 """A model that has been found and checked, but not loaded."""
 
 import functools
+import os
+import reprlib
+import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onekernel import _core, _values
-from onekernel._errors import InputError, one_line
-from onekernel._hub import find_model
+from onekernel._errors import Error, InputError, one_line
+from onekernel._frontends import check_folder, check_object, find_folder
+from onekernel._hub import find_tokenizer
 from onekernel._options import Options
 from onekernel._progress import reporting
 from onekernel._tokenizer import Tokenizer, load_tokenizer
@@ -17,15 +24,51 @@ if TYPE_CHECKING:
 Prompt = str | Sequence[int]
 
 
+def _folder_named_by(model: object) -> Path | None:
+    """A model of transformers' remembers the folder, or the hub's commit, that it was loaded from."""
+    name = getattr(model, "name_or_path", None)
+    commit = getattr(getattr(model, "config", None), "_commit_hash", None)
+    if not isinstance(name, str) or not (commit or os.path.isdir(name)):  # noqa: PTH112
+        return None
+    try:
+        return find_tokenizer(name, commit)
+    except Error:
+        return None  # token ids still work, and a text prompt is refused
+
+
 class Source:
     """Everything about a request can be checked against this, before the slow work of `start`."""
 
-    def __init__(self, model: object, options: Options) -> None:
+    def __init__(self, model: object, options: Options, tokenizer: object = None) -> None:
         self._options = options
-        folder = find_model(model, options.to_core())
-        self.checkpoint = _core.Checkpoint(folder, options.to_core())
+        # Where the tokenizer and the chat template are. That is the model's own folder, unless one is given.
+        self.folder = None if tokenizer is None else self._folder_of(tokenizer)
+        if isinstance(model, str | os.PathLike):
+            folder = find_folder(model, options)
+            self.checkpoint = check_folder(folder, options)
+            self.folder = self.folder or folder
+        else:
+            self.checkpoint = check_object(model, options, tokenizer)
+            self.folder = self.folder or _folder_named_by(model)
         # The chat template is read on first use, when the working directory may be another.
-        self.folder = folder.absolute()
+        self.folder = self.folder and self.folder.absolute()
+
+    def _folder_of(self, tokenizer: object) -> Path:
+        if isinstance(tokenizer, str | os.PathLike):
+            folder = find_tokenizer(tokenizer)
+        else:
+            folder = Path(tempfile.mkdtemp(prefix="onekernel-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            if hasattr(tokenizer, "save_pretrained"):
+                tokenizer.save_pretrained(folder)
+            elif hasattr(tokenizer, "to_str"):
+                (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
+        if not os.path.exists(folder / "tokenizer.json"):  # noqa: PTH110 (this one never raises)
+            raise InputError(
+                f"the tokenizer is {reprlib.repr(tokenizer)}, but must be an id or a folder that has a "
+                "tokenizer.json, or an object of transformers or tokenizers"
+            )
+        return folder
 
     def start(self, tuning: _core.Tuning | None = None) -> _core.Engine:
         with reporting(self._options.to_core()) as options:
@@ -33,15 +76,20 @@ class Source:
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer | None:
-        return load_tokenizer(self.folder)
+        return load_tokenizer(self.folder) if self.folder else None
 
     @functools.cached_property
     def chat_template(self) -> "ChatTemplate | None":
         from onekernel._chat import load_chat_template
 
-        return load_chat_template(self.folder)
+        return load_chat_template(self.folder) if self.folder else None
 
     def require_tokenizer(self, purpose: str) -> Tokenizer:
+        if self.folder is None:
+            raise InputError(
+                f"{purpose} needs a tokenizer, and the model names none: use token ids, or give LLM a "
+                "`tokenizer`"
+            )
         if self.tokenizer is None:
             raise InputError(
                 f"{purpose} needs a tokenizer, and {one_line(self.folder)} has no tokenizer.json: use token "
@@ -52,7 +100,8 @@ class Source:
     def require_chat_template(self) -> "ChatTemplate":
         if self.chat_template is None:
             raise InputError(
-                f"{one_line(self.folder)} has no chat template: use a chat model, or a raw prompt"
+                f"{one_line(self.folder or 'the model')} has no chat template: "
+                "use a chat model, or a raw prompt"
             )
         return self.chat_template
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,13 @@ from numpy.typing import NDArray
 
 from onekernel import _core
 from onekernel._errors import Error, one_line
+from onekernel._source import Source
 
 try:
     import torch
     import transformers
+
+    from onekernel.frontend import layers_of
 except ImportError as error:
     raise Error(
         f"verify needs {error.name}: install the `verify` extra, or `pip install torch transformers`"
@@ -37,14 +39,14 @@ class Comparison:
         return self.error <= self.allowed_error
 
 
-def compare(engine: _core.Engine, folder: Path, ids: list[int]) -> list[Comparison]:
+def compare(engine: _core.Engine, source: Source, ids: list[int]) -> list[Comparison]:
     """The residual after each layer, and last the logits.
 
     The error is ‖got - want‖ / ‖want‖ against float32. In 16 bits it may be twice transformers' own.
     """
     dtype = engine.info.dtype.name
-    want = _oracle(folder, "float32", ids)
-    own = None if dtype == "float32" else _oracle(folder, dtype, ids)
+    want = _oracle(source, "float32", ids)
+    own = None if dtype == "float32" else _oracle(source, dtype, ids)
     runs = [engine.evaluate(ids, list(want), width) for width in STEP_WIDTHS]
     comparisons = []
     for name, right in want.items():
@@ -64,12 +66,16 @@ def _error(got: NDArray[np.float32], want: NDArray[np.float32]) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def _oracle(folder: Path, dtype: str, ids: list[int]) -> Outputs:
+def _oracle(source: Source, dtype: str, ids: list[int]) -> Outputs:
     transformers.logging.disable_progress_bar()
     try:
         # Casting after loading would also round RoPE's frequencies, and other attention may drop settings.
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=getattr(torch, dtype), attn_implementation="eager", use_safetensors=True
+            source.folder,
+            dtype=getattr(torch, dtype),
+            attn_implementation="eager",
+            use_safetensors=True,
+            trust_remote_code=False,
         )
     except Exception as error:
         raise Error(f"transformers cannot load the model: {one_line(error)}") from error
@@ -81,11 +87,9 @@ def _oracle(folder: Path, dtype: str, ids: list[int]) -> Outputs:
         outputs[name] = batch[0].float().numpy().copy()
 
     # Hooks, because the last of transformers' hidden states is taken after the final norm.
-    layers = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
-    for index, layer in enumerate(layers):
-        layer.register_forward_hook(
-            lambda _layer, _inputs, output, name=f"layers.{index}": keep(name, output)
-        )
+    for index, layer in enumerate(layers_of(model)):
+        if source.checkpoint.has_output(name := f"layers.{index}"):
+            layer.register_forward_hook(lambda _layer, _inputs, output, name=name: keep(name, output))
     with torch.no_grad():
         keep("logits", model(torch.tensor([ids]), use_cache=False).logits)
     return outputs

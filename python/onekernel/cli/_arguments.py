@@ -48,7 +48,7 @@ def _engine_options(
     draft: Annotated[str | None, _engine("Not supported yet.")] = None,
     quantization: Annotated[str, _engine("Only none is supported.")] = "none",
     tensor_parallel_size: Annotated[int, _engine("Only 1 is supported.")] = 1,
-    frontend: Annotated[str, _engine("auto or builtin.")] = "auto",
+    frontend: Annotated[str, _engine("auto, builtin, or torch to capture the model.")] = "auto",
 ) -> Options:
     return Options(**locals())
 

@@ -9,7 +9,6 @@ import typer
 
 from onekernel import _core, _values
 from onekernel._errors import InputError, one_line
-from onekernel._hub import find_model
 from onekernel._options import Options, only
 from onekernel._progress import log, reporting, size
 from onekernel._source import Source
@@ -51,7 +50,7 @@ def verify(
 
     engine = source.start()
     log.info("running transformers on %d tokens", len(ids))
-    comparisons = _verify.compare(engine, source.folder, ids)
+    comparisons = _verify.compare(engine, source, ids)
     logits = comparisons[-1]
     first = None if logits.ok else next(comparison for comparison in comparisons if not comparison.ok)
     if as_json:
@@ -169,10 +168,9 @@ def explain(
             raise InputError("--source needs a GPU target: no source is generated for the CPU")
         check_writable(source)
 
-    core_options = dataclasses.replace(options, random_weights=True).to_core()
-    folder = find_model(model, core_options)
-    with reporting(core_options):
-        found = _core.explain(folder, one_line(target), core_options)
+    checkpoint = Source(model, dataclasses.replace(options, random_weights=True)).checkpoint
+    with reporting(options.to_core()) as core_options:
+        found = _core.explain(checkpoint, one_line(target), core_options)
     if source is not None:
         source.write_text(found.source, encoding="utf-8")
 

@@ -88,7 +88,7 @@ def test_a_bad_sampling_parameter_is_refused_by_name(llm, name, value):
         ({"draft": "ngram"}, "draft 'ngram' is not supported yet"),
         ({"quantization": "fp8"}, "quantization 'fp8' is not supported yet"),
         ({"tensor_parallel_size": 2}, "tensor_parallel_size 2 is not supported yet"),
-        ({"frontend": "torch"}, "frontend 'torch' is not supported yet"),
+        ({"frontend": "jax"}, "frontend"),
     ],
 )
 def test_a_bad_engine_option_is_refused_by_name(tiny, options, words):
@@ -108,7 +108,7 @@ def test_neutral_engine_options_change_nothing(llm, tiny):
 
 
 @pytest.mark.parametrize(
-    ("model", "words"), [(object(), "not supported yet"), ("", "must be"), ("./no/such", "no/such")]
+    ("model", "words"), [(object(), "or a torch module"), ("", "must be"), ("./no/such", "no/such")]
 )
 def test_what_is_no_model_is_refused(model, words):
     with refused(words):

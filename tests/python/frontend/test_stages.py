@@ -1,0 +1,57 @@
+"""A captured model reaches the tuned stages."""
+
+import dataclasses
+import json
+import re
+
+import pytest
+import torch
+
+from onekernel import _core
+from onekernel._options import Options
+from onekernel._source import Source
+from onekernel.cli import main
+from presets import ALL_PRESETS, CAPTURED_PRESETS
+
+from .spelled import SpelledNorm, attend_with, causal, decoder
+
+
+def stages_of(model, **options):
+    """The tensors, bodies and stages as `explain` prints them, without their names."""
+    options = Options(random_weights=True, max_model_len=64, threads=1, **options)
+    text = _core.explain(Source(model, options).checkpoint, "cpu", options.to_core()).print_stages()
+    return re.sub(r"^(t\d+|stage \d+) \S+", r"\1", text, flags=re.MULTILINE).splitlines()
+
+
+def two_layers(name, folder):
+    return dataclasses.replace(ALL_PRESETS[name], layers=2).write(folder)
+
+
+@pytest.mark.parametrize("name", ["Llama-3.2-1B", "Qwen3-8B"])
+def test_capture_reaches_the_stages_of_the_built_in_definition(name, tmp_path):
+    folder = two_layers(name, tmp_path)
+    assert stages_of(folder, frontend="torch") == stages_of(folder, frontend="builtin")
+
+
+def test_a_spelled_out_decoder_reaches_the_stages_of_rms_norm_and_sdpa():
+    spelled = decoder(attend_with(causal), norm=SpelledNorm, activate=lambda x: x * x.sigmoid())
+    stages = stages_of(spelled.to(torch.bfloat16))
+    assert stages == stages_of(decoder().to(torch.bfloat16))
+    # The embedding, five for the layer, the head, and two for the argmax.
+    assert sum(line.startswith("stage") for line in stages) == 9
+    assert any("Attention<4, 2, 16," in line for line in stages)
+
+
+@pytest.mark.parametrize(("name", "in_a_layer"), [("Pythia-1.4B", 5), ("OLMo-2-7B", 11)])
+def test_other_families_get_few_stages(name, in_a_layer, tmp_path):
+    stages = [line for line in stages_of(two_layers(name, tmp_path)) if line.startswith("stage")]
+    # The embedding, RoPE's cosines and sines, the head, and two for the argmax.
+    assert len(stages) == 6 + 2 * in_a_layer
+
+
+@pytest.mark.parametrize("name", CAPTURED_PRESETS)
+def test_their_kernels_have_no_spills(name, tmp_path, capsys):
+    assert main(["explain", str(two_layers(name, tmp_path)), "--target", "sm_90", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["registers"] > 0
+    assert result["spill_bytes"] == 0
