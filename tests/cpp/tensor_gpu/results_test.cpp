@@ -168,6 +168,28 @@ TEST(TensorKernel, MultipliesRowsThatDoNotFitInSharedMemory) {
   expect_all_match(cases);
 }
 
+// A thread past the edge repeats the last element, which must not meet the other operand's zero.
+TEST(TensorKernel, KeepsAnInfinityAtTheEdgeOfAnOperandFromBecomingNan) {
+  Graph graph;
+  const auto with_infinities = [&](const Dims& dims) {
+    const Value x = dense_input(graph, Element::bfloat16, dims);
+    return graph.apply(Function::divide,
+                       {x, graph.cast(dense_input(graph, Element::boolean, dims), Element::bfloat16)});
+  };
+  for (const std::int64_t rows : {9, 20})
+    dense_output(graph, graph.matmul(with_infinities({rows, 2}), with_infinities({2, 20}), Element::float32));
+  EXPECT_TRUE(matches_oracle(make_case(graph, 1)));
+}
+
+TEST(TensorKernel, WaitsBeforeItLoadsARightOperandThatOtherWorkersWrite) {
+  Graph graph;
+  const auto input = [&](const Dims& dims) { return dense_input(graph, Element::float32, dims); };
+  const Value keys = graph.matmul(input({16, 8}), input({8, 64}), Element::float32);
+  dense_output(graph, graph.matmul(input({1, 64}), graph.permute(keys, {1, 0}), Element::float32));
+  const Case of = make_case(graph, 4, {.grain = 1e-2});
+  for (std::uint64_t seed = 0; seed < 4; ++seed) EXPECT_TRUE(matches_oracle(of, seed));
+}
+
 TEST(TensorKernel, ReducesWithTeamsOfEverySize) {
   Graph graph;
   for (const Element element : {Element::float32, Element::int64}) {
