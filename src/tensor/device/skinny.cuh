@@ -8,7 +8,7 @@
 
 namespace onekernel::tensor::device {
 
-// A team for each row. It is not inlined, so that all bodies share its code.
+// A team starts the copies of each row. It is not inlined, so that all bodies share its code.
 template <class T>
 __device__ __noinline__ void copy_left(Panel panel, InPlace<T> left, int team_bits) {
   const Team team(Thread(), team_bits, 0);
@@ -19,7 +19,6 @@ __device__ __noinline__ void copy_left(Panel panel, InPlace<T> left, int team_bi
     for (int depth = team.member * left.kPerPiece; depth < end; depth += team.size() * left.kPerPiece)
       left.copy_piece(row_at + depth * kSizeOf<T>, team.row, depth, panel.depth);
     group_copies();
-    wait_for_copies<0>();
     return;
   }
 #pragma unroll 4
@@ -74,6 +73,9 @@ __device__ __forceinline__ void run_panel(Task& task, const Panel& panel, Point<
   const auto right = source_of<Body, Right, false>(task, origin, 0);
   if constexpr (Right::kInPlace) RightStream::start(panel, right);
   if (waits && is_ready) task.wait();
+  // Before the epilogue's reads, since a call waits for those that are under way.
+  if constexpr (Body::Left::kInPlace)
+    if (brings_left) copy_left(panel, Body::Left::lines(task, origin), Body::team_bits(task));
 
   const int parts = lesser(1 << panel.part_bits, (panel.depth + RightTile::kDepth - 1) / RightTile::kDepth);
   const int results = panel.rows * panel.columns;
@@ -88,7 +90,7 @@ __device__ __forceinline__ void run_panel(Task& task, const Panel& panel, Point<
     if (first == 0) {
       if (brings_left) {
         if constexpr (Body::Left::kInPlace) {
-          copy_left(panel, Body::Left::lines(task, origin), Body::team_bits(task));
+          wait_for_copies<0>();
         } else {
           evaluate_left<Body>(task, panel, origin);
         }
