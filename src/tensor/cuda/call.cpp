@@ -106,7 +106,8 @@ device::Counter* GpuCall::counters_for(void* workspace, const cuda::Stream& stre
   const auto set = static_cast<std::size_t>(std::ranges::find(workspaces_, workspace) - workspaces_.begin());
   if (set < counter_sets_) {
     if (set == workspaces_.size()) workspaces_.push_back(workspace);
-    return launch_.counters + set * counter_bytes_ / sizeof(device::Counter);
+    return reinterpret_cast<device::Counter*>(reinterpret_cast<char*>(launch_.counters) +
+                                              set * counter_bytes_);
   }
   char* counters = static_cast<char*>(workspace) + plan_.workspace_bytes;
   stream.fill(counters, 0, counter_bytes_);
@@ -120,6 +121,7 @@ void GpuCall::launch(std::span<void* const> arguments, void* workspace, void* st
   require(count_of(arguments) == program.arguments, "the call has {} arguments instead of {}",
           arguments.size(), program.arguments);
   if (!function_) return;
+  const cuda::Function& function = *function_;
   require(workspace != nullptr && reinterpret_cast<std::uintptr_t>(workspace) % kWorkspaceAlignment == 0,
           "the workspace must start at a multiple of {} bytes", kWorkspaceAlignment);
   std::vector<void*> bases(arguments.size() + 1, workspace);
@@ -140,7 +142,7 @@ void GpuCall::launch(std::span<void* const> arguments, void* workspace, void* st
   launch.counters = counters_for(workspace, stream);
   launch.trace = trace;
   std::array<void*, 2> parameters{&launch, bases.data()};
-  stream.launch_cooperative(*function_, count_of(plan_.workers), device::kBlockThreads, parameters.data());
+  stream.launch_cooperative(function, count_of(plan_.workers), device::kBlockThreads, parameters.data());
 }
 
 void GpuCall::check() const {

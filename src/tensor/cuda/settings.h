@@ -2,7 +2,7 @@
 
 namespace onekernel::tensor {
 
-// Choices that change the kernel's speed, and never its results. The first two are compiled into it.
+// How a plan's kernel is made and run. The first two are compiled into it. The defaults are estimates.
 struct GpuSettings {
   // Whether the source leaves every number open, so that other sizes can use the same kernel.
   bool sizes_vary = false;

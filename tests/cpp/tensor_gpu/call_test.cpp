@@ -50,7 +50,7 @@ class CallersStream {
   CallersStream() { EXPECT_EQ(call("cuStreamCreate", &stream_, 1U), 0); }
   CallersStream(const CallersStream&) = delete;
   CallersStream& operator=(const CallersStream&) = delete;
-  ~CallersStream() {
+  ~CallersStream() {  // NOLINT(bugprone-exception-escape): every driver has these
     if (graph_ != nullptr) call("cuGraphExecDestroy", graph_);
     call("cuStreamDestroy_v2", stream_);
   }

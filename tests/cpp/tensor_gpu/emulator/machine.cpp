@@ -76,7 +76,7 @@ struct Machine {
   std::vector<Block> blocks;
   Fiber* fiber = nullptr;
   bool idle = false;
-} machine;
+} machine;  // NOLINT(bugprone-throwing-static-initialization): only if memory runs out
 
 std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 std::size_t in_pages(std::size_t bytes) { return (bytes + page_bytes() - 1) / page_bytes() * page_bytes(); }
