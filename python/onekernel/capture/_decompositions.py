@@ -20,7 +20,7 @@ _BEYOND_CORE = """
     _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d as_strided_copy
     batch_norm_backward dist elu grid_sampler_2d leaky_relu linalg_vector_norm narrow_copy
-    native_batch_norm native_group_norm new_empty_strided permute_copy tril_indices triu_indices
+    native_batch_norm new_empty_strided permute_copy tril_indices triu_indices
     unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d upsample_trilinear3d view_copy
 """

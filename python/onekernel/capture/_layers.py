@@ -78,7 +78,7 @@ def _embedding_bag(
     padding: int = -1,
 ) -> Any:
     """The bags, then what the backward needs: each index's bag, each bag's size, and each maximum's row."""
-    count = offsets.shape[0] - include_last_offset
+    count = offsets.shape[0] - int(include_last_offset)
     if count == 0 or indices.shape[0] == 0:
         return NotImplemented
     places = torch.arange(indices.shape[0], device=indices.device)

@@ -169,3 +169,22 @@ def layer_norm(
     result = (x.wide() - centre) * scale
     result = result if weight is None else result * weight.wide()
     return result if bias is None else result + bias.wide(), centre, scale
+
+
+@lowers(aten.native_group_norm.default)
+def group_norm(
+    x: Handle,
+    weight: Handle | None,
+    bias: Handle | None,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    eps: float,
+) -> tuple[Handle, Handle, Handle]:
+    grouped = x.reshape([batch, groups, channels // groups * pixels])
+    result, centre, scale = layer_norm(grouped, grouped.shape[-1:], None, None, eps)
+    result = result.reshape([batch, channels, pixels])
+    result = result if weight is None else result * weight.wide().unsqueeze(1)
+    result = result if bias is None else result + bias.wide().unsqueeze(1)
+    return result.reshape(x.shape), centre.reshape([batch, groups]), scale.reshape([batch, groups])

@@ -20,7 +20,7 @@ def op_infos():
     return {info.full_name: info for info in op_db}
 
 
-def samples(name, dtype, limit=None):
+def samples(name, dtype, limit):
     """Pairs of a function and its inputs. None of the functions changes its inputs."""
     info = op_infos()[name]
     if not info.supports_dtype(dtype, "cpu"):
@@ -45,7 +45,11 @@ def _as_function(info, sample):
         return _WITHOUT_TIES.get(info.name, info.op)(first, *args, **kwargs)
 
     function.summary = sample.summary
-    return function, [leaves[place].detach() for place in places]
+    inputs = [leaves[place].detach() for place in places]
+    if "attention" in info.name:
+        # As they come, these saturate the softmax, which then shows little but the rounding of its scores.
+        inputs = [x / 8 if x.is_floating_point() else x for x in inputs]
+    return function, inputs
 
 
 def _topk(x, k, dim=-1, largest=True, ordered=True):

@@ -66,6 +66,14 @@ def test_a_kernel_and_its_backward(kernel, dtype, causal, device):
     check_kernel(kernel, dtype, causal, device)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", [flash, efficient])
+def test_the_real_kernel_aligns_its_causal_mask_as_the_lowering_does(kernel):
+    inputs = inputs_for(kernel, torch.bfloat16)[:3]
+    real = kernel(*(x.cuda() for x in inputs), causal=True).cpu()
+    compare([real], lambda *x: spelled_out(*x, lead=5 if kernel is flash else 0), *inputs)
+
+
 def test_the_gradient_of_a_bias(device):
     inputs = inputs_for(efficient, torch.float32)
     module = trace(gradient_of(lambda *x: efficient(*x, causal=False)), *inputs)
