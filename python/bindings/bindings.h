@@ -19,7 +19,7 @@ inline std::vector<void*> pointers_to(const Addresses& addresses) {
   return pointers;
 }
 
-void bind_dlpack(nanobind::module_ m);
+void bind_dlpack(const nanobind::module_& m);
 void bind_tensor(nanobind::module_& m);
 void bind_cuda(nanobind::module_& m);
 void bind_lift(nanobind::module_& m);

@@ -109,17 +109,16 @@ class Signature {
     std::vector<std::pair<int, int>> pairs;
     for (int other = 0; std::cmp_less(other, addresses.size()); ++other) {
       if (layouts_[other].bytes == 0) continue;
-      auto below = std::ranges::lower_bound(written, end(other), {}, begin) - written.begin();
-      while (below-- > 0 && reach[below] > begin(other))
-        if (written[below] != other && end(written[below]) > begin(other))
-          pairs.emplace_back(written[below], other);
+      const auto before = std::ranges::lower_bound(written, end(other), {}, begin) - written.begin();
+      for (auto i = before - 1; i >= 0 && reach[i] > begin(other); --i)
+        if (written[i] != other && end(written[i]) > begin(other)) pairs.emplace_back(written[i], other);
     }
     return pairs;
   }
 
  private:
   [[nodiscard]] View view_of(nb::handle tensor) const {
-    if (!PyObject_TypeCheck(tensor.ptr(), std::bit_cast<PyTypeObject*>(type_.ptr())))
+    if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(type_.ptr())))
       throw nb::type_error("an argument is not a tensor");
     View view;
     if (exchange_->view(tensor.ptr(), &view) != 0) throw nb::python_error();
@@ -135,7 +134,7 @@ class Signature {
 
 }  // namespace
 
-void bind_dlpack(nb::module_ m) {
+void bind_dlpack(const nb::module_& m) {
   nb::class_<Signature>(m, "Signature")
       .def(nb::init<nb::type_object, const nb::list&, std::vector<int>>())
       .def("addresses", &Signature::addresses)
