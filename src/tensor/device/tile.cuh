@@ -104,23 +104,31 @@ struct InPlace {
     }
   }
 
-  // An element at a time, with many in flight.
+  // An element at a time. A thread has those of eight lines in flight: more would take the registers of the
+  // loops that call this.
   template <int kThreads, class AnyTile>
   __device__ __noinline__ static void fill_unaligned(InPlace corner, AnyTile tile, int thread, int lines,
                                                      int length) {
-    constexpr int kCount = AnyTile::kLines * AnyTile::kLength;
-    constexpr int kAtOnce = lesser(kCount / kThreads, 16);
+    constexpr int kAcross = lesser(kThreads, AnyTile::kLength);  // threads in a line
+    constexpr int kEach = AnyTile::kLength / kAcross;
+    constexpr int kStep = kThreads / kAcross;
+    constexpr int kLinesAtOnce = 8;
+    static_assert(AnyTile::kLines % (kLinesAtOnce * kStep) == 0);
+    const int first = modulo(thread, kAcross);
 #pragma unroll 1
-    for (int first = 0; first < kCount; first += kAtOnce * kThreads) {
-      const auto line_of = [&](int i) { return quotient(first + i * kThreads + thread, AnyTile::kLength); };
-      const auto element_of = [&](int i) { return modulo(i * kThreads + thread, AnyTile::kLength); };
-      T elements[kAtOnce] = {};
+    for (int line = quotient(thread, kAcross); line < AnyTile::kLines; line += kLinesAtOnce * kStep) {
+      T elements[kLinesAtOnce][kEach] = {};
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i)
-        if (line_of(i) < lines && element_of(i) < length)
-          elements[i] = *global_at<const T>(corner.address(line_of(i), element_of(i)));
+      for (int i = 0; i < kLinesAtOnce; ++i)
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) *shared_at<T>(tile.in_line(line_of(i), element_of(i))) = elements[i];
+        for (int j = 0; j < kEach; ++j)
+          if (line + i * kStep < lines && first + j * kAcross < length)
+            elements[i][j] = global_at<const T>(corner.address(line + i * kStep, first))[j * kAcross];
+#pragma unroll
+      for (int i = 0; i < kLinesAtOnce; ++i)
+#pragma unroll
+        for (int j = 0; j < kEach; ++j)
+          *shared_at<T>(tile.in_line(line + i * kStep, first + j * kAcross)) = elements[i][j];
     }
   }
 };
