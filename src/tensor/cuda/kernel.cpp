@@ -121,7 +121,7 @@ class KernelWriter {
     if (pitch == length && length * size <= kLongestJoinedLine) length *= std::exchange(lines, 1);
     const std::int64_t bytes = lines * length * size;
     if (settings_.prefetch_bytes == 0 || bytes == 0 || position_ + bytes > kLastPosition ||
-        (lines > 1 && length * size < kShortestLine))
+        (lines > 1 && (length * size < kShortestLine || pitch * size % kPieceBytes != 0)))
       return;
     kernel_.spans.push_back({place_of(tensor, first), pitch * size, static_cast<int>(lines),
                              static_cast<int>(length * size), static_cast<int>(position_)});

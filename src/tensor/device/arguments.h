@@ -57,7 +57,7 @@ struct alignas(kPieceBytes) TaskRecord {
 // Memory that a worker will read, for its prefetcher.
 struct Span {
   Word start;
-  long long pitch;
+  long long pitch;  // a multiple of kPieceBytes, if there are several lines
   int lines;
   int line_bytes;
   int position;  // in bytes, along all that the worker streams

@@ -61,9 +61,7 @@ class Prefetcher {
         if (!small && asked >= end) return;
         if (!small && asked >= position) continue;
         keep_pace(lines * bytes);
-        Word from = start + static_cast<Word>(strip * span.pitch) + first;
-#pragma unroll 1
-        for (int line = 0; line < lines; ++line, from += span.pitch) request(from, bytes);
+        request(start + static_cast<Word>(strip * span.pitch) + first, bytes, lines, span.pitch);
       }
     }
   }
@@ -76,9 +74,13 @@ class Prefetcher {
   }
 
   // Of the whole pieces inside, since those at the edges may not be the tensor's.
-  __device__ static void request(Word from, int bytes) {
+  __device__ static void request(Word from, int bytes, int lines, Integer pitch) {
     const int skipped = static_cast<int>((0 - from) % kPieceBytes);
-    if (bytes - skipped >= kPieceBytes) prefetch(from + skipped, (bytes - skipped) & -kPieceBytes);
+    const int whole = (bytes - skipped) & -kPieceBytes;
+    if (whole <= 0) return;
+    from += skipped;
+#pragma unroll 1
+    for (int line = 0; line < lines; ++line, from += pitch) prefetch(from, whole);
   }
 
   const Launch& launch_;
