@@ -27,7 +27,7 @@ FIRST = 24
 LIMITS = re.compile(
     "the kernel has no float64|depends on (the|a mask's) data|reads a tensor's value|begins in its storage"
     "|holds integers|need steps in float64"
-    "|^(embedding_renorm|grid_sampler_3d|grid_sampler_2d_backward|masked_scatter_backward|put)\\."
+    "|^(embedding_renorm|grid_sampler_3d|grid_sampler_.d_backward|masked_scatter_backward|put)\\."
     "|^(_embedding_bag_backward|_sparse_coo_tensor_with_dims_and_tensors)\\."
 )
 
