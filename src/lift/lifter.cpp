@@ -91,7 +91,11 @@ void Lifter::lift(Value value) {
   } else if (std::ranges::any_of(node.inputs, is_scores)) {
     attention_.follow(value);
   } else if (node.as<prim::Matmul>() && std::ranges::all_of(node.inputs, is_lifted)) {
-    attention_.begin(value, lifted_.at(node.inputs[0]), lifted_.at(node.inputs[1]));
+    if (const std::optional<PerToken> product = own_product(node)) {
+      lifted_[value] = *product;
+    } else {
+      attention_.begin(value, lifted_.at(node.inputs[0]), lifted_.at(node.inputs[1]));
+    }
   } else if (node.as<prim::Matmul>() && is_lifted(node.inputs[0]) && lifted_.at(node.inputs[0]).pitch == 1 &&
              graph_[node.inputs[0]].type.dims.back() == length_) {
     lifted_[value] = running_count(value);
@@ -199,6 +203,23 @@ PerToken Lifter::reduce(const tensor::Node& node) {
             pitch / span};
   const Rows largest = writer_.reduce(Reduction::max, writer_.apply(Math::negate, {rows}), span);
   return {writer_.apply(Math::negate, {largest}), pitch / span};
+}
+
+// Of two matrices that each token has for itself.
+std::optional<PerToken> Lifter::own_product(const tensor::Node& node) {
+  const PerToken& a = lifted_.at(node.inputs[0]);
+  const PerToken& b = lifted_.at(node.inputs[1]);
+  const std::int64_t rows = node.type.dims.end()[-2];
+  const std::int64_t depth = graph_[node.inputs[0]].type.dims.back();
+  const std::int64_t columns = node.type.dims.back();
+  const std::int64_t after = a.pitch / (rows * depth);
+  if (a.pitch != after * rows * depth || b.pitch != after * depth * columns) return std::nullopt;
+  const std::int64_t batches = a.rows.size() / (rows * depth);
+  const Rows left = writer_.pick(a.rows, {{{batches * rows, depth}, {columns, 0}, {depth, 1}}});
+  const Rows right =
+      writer_.pick(b.rows, {{{batches, depth * columns}, {rows, 0}, {columns, 1}, {depth, columns}}});
+  const Rows products = writer_.apply(Math::multiply, {left, right}, DType::float32);
+  return PerToken{writer_.reduce(Reduction::sum, products, depth), after * rows * columns};
 }
 
 // The weights may be on either side, and may differ from head to head.

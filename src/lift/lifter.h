@@ -32,6 +32,7 @@ class Lifter {
   PerToken concat(const tensor::Node& node);
   PerToken reduce(const tensor::Node& node);
   PerToken linear(const tensor::Node& node);
+  std::optional<PerToken> own_product(const tensor::Node& node);
   std::optional<Value> row_of(Value value);
 
   // In integers.cpp.

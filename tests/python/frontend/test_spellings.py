@@ -82,6 +82,9 @@ SPELLINGS = {
     "complex rope": {"rotate": complex_rope},
     "partial rope from float64, in place": {"rotate": rope_in_place},
     "selects and logarithms": {"activate": lambda x: functional.elu(x) + functional.softplus(x.flip(-1))},
+    "a matrix for each token": {
+        "mix": lambda x: (x.unflatten(-1, (8, 8)) @ x.unflatten(-1, (8, 8))).flatten(2)
+    },
     "a scale by position": {"mix": lambda x: x * (1 + (torch.arange(x.shape[1])[:, None] // 8).log1p())},
 }
 
