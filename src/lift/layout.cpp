@@ -28,6 +28,20 @@ std::optional<Layout> cut_at(const Layout& layout, const std::set<std::int64_t>&
   return result;
 }
 
+// Of an axis that walks along several of `axes` at once. `most` grows by how far it gets on each.
+std::optional<std::int64_t> diagonal_stride(const std::vector<Axis>& axes, const Dims& places,
+                                            const Axis& walk, Dims& most) {
+  std::int64_t stride = 0;
+  for (int i = 0; i < count_of(axes); ++i) {
+    const std::int64_t step = walk.stride / places[i] % axes[i].size;
+    most[i] += step * (walk.size - 1);
+    if (step < 0 || most[i] >= axes[i].size || (step != 0 && axes[i].along != Along::column))
+      return std::nullopt;
+    stride += step * axes[i].stride;
+  }
+  return stride;
+}
+
 }  // namespace
 
 std::int64_t Layout::size() const { return tensor::product(dims()); }
@@ -112,7 +126,13 @@ std::optional<Layout> composed(const Layout& inner, const Layout& outer) {
       const auto i =
           std::ranges::find_if(places, [&](auto place) { return place <= std::abs(rest.stride); }) -
           places.begin();
-      if (i == std::ssize(places) || rest.stride % places[i] != 0) return std::nullopt;
+      if (i == std::ssize(places)) return std::nullopt;
+      if (rest.stride % places[i] != 0) {
+        const std::optional<std::int64_t> stride = diagonal_stride(axes, places, rest, most);
+        if (!stride) return std::nullopt;
+        result.axes.insert(result.axes.begin() + first, {rest.size, *stride});
+        break;
+      }
       const std::int64_t step = rest.stride / places[i];
       const std::int64_t size = std::min(rest.size, ceil_div(axes[i].size, std::abs(step)));
       (step < 0 ? least : most)[i] += step * (size - 1);

@@ -29,6 +29,7 @@ DENSE = {
 }
 # Refused, and neither that nor of a kind below.
 OTHERS = {
+    **dict.fromkeys(["big_bird", "megatron-bert", "rembert", "roformer"], "Bidirectional, even as a decoder"),
     "blt": "Byte patches",
     "cpmant": "Learned relative positions",
     "doge": "A mask computed from the values",

@@ -54,6 +54,13 @@ def test_positions_that_skip_padding_are_counted_exactly_in_16_bits(device):
     assert_matches(tiny_model("roberta", max_position_embeddings=401), device, "bfloat16", ids)
 
 
+def test_a_layer_norm_takes_a_residual_with_a_large_mean(tmp_path, device):
+    model = tiny_model("gpt_neox")
+    model.get_input_embeddings().weight.data += 4
+    model.to(torch.bfloat16).save_pretrained(tmp_path)
+    assert_accurate(tmp_path, device, "bfloat16", IDS)
+
+
 def test_greedy_decoding_follows_the_model_past_its_window():
     model = tiny_model("starcoder2", sliding_window=WINDOW)
     done = LLM(model, device="cpu").generate([IDS[:5]], greedy(40))[0]

@@ -71,7 +71,7 @@ def test_a_model_that_no_step_computes_is_refused(parts, words):
 def test_one_wrong_entry_at_the_edge_of_a_long_mask_is_found():
     model = decoder(**masked(lambda back: (back < 0) & ((back != -1) | (keys(back) != 2500))))
     with pytest.raises(InputError, match="position 2499 attends to position 2500"):
-        LLM(model, device="cpu", max_model_len=5000)
+        LLM(model, device="cpu", max_model_len=50_000)
 
 
 def test_a_model_with_state_is_refused_and_keeps_it():

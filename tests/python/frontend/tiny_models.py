@@ -97,6 +97,7 @@ _OWN = {
         "indexer_budget": 16,
         "indexer_compress_ratio": 4,
     },
+    "recurrent_gemma": {"num_hidden_layers": 3},
     "reformer": {
         "axial_pos_embds_dim": [32, 32],
         "axial_pos_shape": [8, 8],
