@@ -23,7 +23,7 @@ from .tiny_models import tiny_model
 
 # Refused, though dense and with ordinary softmax attention.
 DENSE = {
-    "moshi": "Eager attention gets no causal mask unless the caller passes one. An object with SDPA matches.",
+    "moshi": "Eager attention gets no causal mask unless the caller passes one.",
     "xlm": "Its mask depends on how much padding the whole sequence has.",
     "xmod": "It picks each language's adapter by a boolean index.",
 }
