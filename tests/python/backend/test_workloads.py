@@ -1,6 +1,7 @@
 """Whole models, each as one kernel, held to the accuracy rule against eager PyTorch in float32."""
 
 import copy
+import math
 import re
 
 import pytest
@@ -139,7 +140,7 @@ def results(workload, function, tokens):
 def cases():
     for name in TINY | TRAINED:
         for dtype in ("float32", "bfloat16"):
-            quick = name in TINY and (dtype == "float32" or name == "llama")
+            quick = name in TINY and dtype == ("bfloat16" if name == "llama" else "float32")
             yield pytest.param(name, dtype, marks=[] if quick else [pytest.mark.slow])
 
 
@@ -180,9 +181,14 @@ def test_a_static_cache_is_updated_in_place_and_never_copied(device):
         for index, count in re.findall(r"^tensor (\d+) .* : (\d+) of", stages, re.M)
         if int(count) >= size
     ]
-    kinds = dict(re.findall(r"^body (\d+) (\w+)", stages, re.M))
-    writers = [
-        kinds[body] for index, body in re.findall(r"tensor (\d+) = body (\d+)", stages) if index in large
+    loops = r"^body (\d+) (\w+) over (\d+) batches, (\d+) rows, (\d+) columns and a depth of (\d+)"
+    writes = {
+        body: math.prod(map(int, extents if kind == "scatter" else extents[:3]))
+        for body, kind, *extents in re.findall(loops, stages, re.M)
+    }
+    written = [
+        writes[body] for index, body in re.findall(r"tensor (\d+) = body (\d+)", stages) if index in large
     ]
+    # Only the keys and the values are so large, and one position of each is written.
     assert len(large) == 2
-    assert writers == ["scatter", "scatter"]
+    assert written == [size // 1009] * 2
