@@ -11,6 +11,13 @@ struct Factor {
 
 bool is_one_number_a_token(const Type& type) { return type.per_token && type.columns() == 1; }
 
+// The product waits for a mean anyway, and a GPU has no registers to carry a second sum through it.
+bool is_centred(const Graph& graph, const Node& node) {
+  const auto* elementwise = node.as<prim::Elementwise>();
+  return elementwise && elementwise->math == Math::subtract &&
+         is_one_number_a_token(graph[node.inputs[1]].type);
+}
+
 // A norm's scale is a few nodes from its matmul. Looking no further also bounds the recursion.
 constexpr int kDeepest = 16;
 
@@ -32,7 +39,7 @@ Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor
   for (int side = 1; side >= (math == Math::multiply ? 0 : 1); --side) {
     const Type& other = graph[node.inputs[1 - side]].type;
     if (is_one_number_a_token(graph[node.inputs[side]].type) && other.per_token &&
-        other.dims == node.type.dims) {
+        other.dims == node.type.dims && !is_centred(graph, graph[node.inputs[1 - side]])) {
       factors.push_back({math, rewriter.copy_of(node.inputs[side])});
       return peel(graph, rewriter, node.inputs[1 - side], factors, depth + 1);
     }

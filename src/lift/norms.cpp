@@ -61,117 +61,38 @@ Graph with_own_norms(const Graph& graph) {
   });
 }
 
-// The operands of an elementwise function, from under any casts.
-std::optional<std::pair<Value, Value>> operands_of(const Graph& graph, Value value, Math math) {
-  while (graph[value].as<prim::Cast>()) value = graph[value].inputs[0];
-  const Node& node = graph[value];
-  const auto* elementwise = node.as<prim::Elementwise>();
-  if (!elementwise || elementwise->math != math || graph[node.inputs[0]].type.dims != node.type.dims)
-    return std::nullopt;
-  return std::pair{node.inputs[0], node.inputs[1]};
-}
-
-class Distributor {
- public:
-  Distributor(const Graph& graph, Weights& weights)
-      : from_(graph),
-        weights_(weights),
-        rewriter_(graph),
-        to_(rewriter_.graph()),
-        in_norm_(norms_before_matmuls(graph, rewriter_.uses())),
-        replaced_(graph.size(), -1) {}
-
-  Graph run() && {
-    return rewriter_.run([&](Value old) -> std::optional<Value> {
-      const Node& node = from_[old];
-      if (!node.as<prim::Matmul>() || !in_norm_[node.inputs[0]]) return std::nullopt;
-      // W (x + b) is W x + W b. A bias would take registers for each token in the prologue, and keep the
-      // norm's scale out of the epilogue.
-      const auto sum = operands_of(from_, node.inputs[0], Math::add);
-      const bool has_bias = sum && is_vector(sum->second, node);
-      const Value input = has_bias ? sum->first : node.inputs[0];
-      std::optional<Value> result = centred_afterwards(node, input);
-      if (!result) {
-        const Value copy = rewriter_.copy_of(input);
-        result = to_.matmul(copy, rewriter_.copy_of(node.inputs[1]));
-      }
-      if (has_bias) result = to_.apply(Math::add, *result, times_matrix(sum->second, node));
-      return to_.cast(*result, node.type.dtype);
-    });
-  }
-
- private:
-  [[nodiscard]] bool is_vector(Value value, const Node& matmul) const {
-    return from_[value].as<prim::Weight>() && from_[value].type.dims == from_[matmul.inputs[0]].type.dims;
-  }
-
-  Value times_matrix(Value vector, const Node& matmul) {
-    const std::string& left = from_[matmul.inputs[1]].as<prim::Weight>()->name;
-    const std::string& right = from_[vector].as<prim::Weight>()->name;
-    const std::string name = fmt::format("{}@{}", left, right);
-    weights_.products[name] = {left, right, from_[vector].type.columns()};
-    return to_.weight(name, matmul.type.dims, DType::float32);
-  }
-
-  // W ((x - m) r g) is (W (x g) - m W g) r, so the product waits for no sum. In bfloat16 the cancellation
-  // costs no more than rounding x did. Matmuls that share their input are merged, and keep their form.
-  std::optional<Value> centred_afterwards(const Node& matmul, Value input) {
-    if (matmul.type.dtype != DType::bfloat16 || rewriter_.uses().count(matmul.inputs[0]) != 1)
+// W (x + b) is W x + W b. In the prologue, a norm's bias would take registers for each token of a step.
+Graph with_biases_multiplied(const Graph& graph, Weights& weights) {
+  Rewriter rewriter(graph);
+  Graph& to = rewriter.graph();
+  const std::vector<bool> in_norm = norms_before_matmuls(graph, rewriter.uses());
+  return rewriter.run([&](Value old) -> std::optional<Value> {
+    const Node& node = graph[old];
+    if (!node.as<prim::Matmul>() || !in_norm[node.inputs[0]]) return std::nullopt;
+    Value input = node.inputs[0];
+    while (graph[input].as<prim::Cast>()) input = graph[input].inputs[0];
+    const Node& sum = graph[input];
+    const auto* elementwise = sum.as<prim::Elementwise>();
+    if (!elementwise || elementwise->math != Math::add) return std::nullopt;
+    const Node& bias = graph[sum.inputs[1]];
+    if (!bias.as<prim::Weight>() || bias.type.dims != sum.type.dims ||
+        graph[sum.inputs[0]].type.dims != sum.type.dims)
       return std::nullopt;
-    const auto weighted = operands_of(from_, input, Math::multiply);
-    if (!weighted || !is_vector(weighted->second, matmul)) return std::nullopt;
-    const auto scaled = operands_of(from_, weighted->first, Math::multiply);
-    if (!scaled || from_[scaled->second].type.dims != Dims{1}) return std::nullopt;
-    const auto centred = operands_of(from_, scaled->first, Math::subtract);
-    if (!centred || from_[centred->second].type.dims != Dims{1}) return std::nullopt;
-
-    const Value x = to_.cast(rewriter_.copy_of(centred->first), DType::float32);
-    const Value row = to_.apply(Math::multiply, x, rewriter_.copy_of(weighted->second));
-    const Value product = to_.matmul(row, rewriter_.copy_of(matmul.inputs[1]));
-    const Value mean = rewriter_.copy_of(centred->second);
-    const Value shift = to_.apply(Math::multiply, mean, times_matrix(weighted->second, matmul));
-    const Value difference = to_.apply(Math::subtract, product, shift);
-    return to_.apply(Math::multiply, difference, uncentred(scaled->second, *centred));
-  }
-
-  // A copy in which the sum of (x - m)^2 is sum(x^2) - m (2 sum(x) - n m).
-  Value uncentred(Value old, std::pair<Value, Value> centred) {
-    if (!in_norm_[old]) return rewriter_.copy_of(old);
-    if (replaced_[old] >= 0) return replaced_[old];
-    Node node = from_[old];
-    const auto* reduce = node.as<prim::Reduce>();
-    if (!reduce) {
-      for (Value& input : node.inputs) input = uncentred(input, centred);
-      return replaced_[old] = to_.append(std::move(node));
-    }
-    const auto square = operands_of(from_, node.inputs[0], Math::multiply);
-    if (reduce->reduction != Reduction::sum || !square || square->first != square->second ||
-        operands_of(from_, square->first, Math::subtract) != centred)
-      return rewriter_.copy_of(old);
-    const Value x = to_.cast(rewriter_.copy_of(centred.first), DType::float32);
-    const Value mean = rewriter_.copy_of(centred.second);
-    const Value squares = to_.reduce(Reduction::sum, to_.apply(Math::multiply, x, x));
-    const Value sum = to_.reduce(Reduction::sum, x);
-    const Value means =
-        to_.apply(Math::multiply, mean, to_.scalar(static_cast<float>(to_[x].type.columns())));
-    const Value rest = to_.apply(Math::subtract, to_.apply(Math::add, sum, sum), means);
-    const Value total = to_.apply(Math::subtract, squares, to_.apply(Math::multiply, mean, rest));
-    return replaced_[old] = to_.apply(Math::maximum, total, to_.scalar(0));
-  }
-
-  const Graph& from_;
-  Weights& weights_;
-  Rewriter rewriter_;
-  Graph& to_;
-  std::vector<bool> in_norm_;
-  std::vector<Value> replaced_;
-};
+    const std::string& matrix = graph[node.inputs[1]].as<prim::Weight>()->name;
+    const std::string& vector = bias.as<prim::Weight>()->name;
+    const std::string name = fmt::format("{}@{}", matrix, vector);
+    weights.products[name] = {matrix, vector, bias.type.columns()};
+    const Value unbiased = rewriter.copy_of(sum.inputs[0]);
+    const Value product = to.matmul(unbiased, rewriter.copy_of(node.inputs[1]));
+    return to.cast(to.apply(Math::add, product, to.weight(name, node.type.dims, DType::float32)),
+                   node.type.dtype);
+  });
+}
 
 }  // namespace
 
 Graph with_norms_in_matmuls(const Graph& graph, Weights& weights) {
-  const Graph own = with_own_norms(graph);
-  return Distributor(own, weights).run();
+  return with_biases_multiplied(with_own_norms(graph), weights);
 }
 
 }  // namespace onekernel::lift
