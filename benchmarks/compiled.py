@@ -140,14 +140,14 @@ def time_host(device: str) -> Result:
     with mock.patch("onekernel.backend._kernel.launcher", return_value=len):
         functions["unlaunched_us"](x)
     times: dict[str, list[float]] = {name: [] for name in functions}
-    # A run is too short to fill the GPU's queue of launches.
-    for name, function in [*functions.items()] * 30:
+    # A run is too short to fill the GPU's queue of launches, and few are interrupted by other processes.
+    for name, function in [*functions.items()] * 400:
         function(x)
         synchronize(device)
         start = time.perf_counter()
-        for _ in range(100):
+        for _ in range(5):
             function(x)
-        times[name].append((time.perf_counter() - start) / 100 * 1e6)
+        times[name].append((time.perf_counter() - start) / 5 * 1e6)
     return {name: statistics.median(values) for name, values in times.items()}
 
 
