@@ -16,8 +16,12 @@ using tensor::Element;
 using tensor::Function;
 using Phase = Scores::Phase;
 
+[[noreturn]] void refuse_weights() {
+  fail<InputError>("weighs tokens by something other than a softmax of scaled and masked products");
+}
+
 void require_softmax(bool condition) {
-  require(condition, "weighs tokens by something other than a softmax of scaled and masked products");
+  if (!condition) refuse_weights();
 }
 
 // Each run of `size` columns, `times` over.
@@ -93,8 +97,8 @@ Scores AttentionReader::viewed(const tensor::Node& node) {
   const auto* view = node.as<tensor::prim::View>();
   if (view) {
     const std::optional<Layout> layout = composed(scores.layout, layout_of(graph_, node));
-    require(layout && without(*layout, Along::token, length_),
-            "shifts or cuts attention's scores, as relative positions do");
+    if (!layout || !without(*layout, Along::token, length_))
+      fail<InputError>("shifts or cuts attention's scores, as relative positions do");
     scores.layout = *layout;
   }
   for (std::optional<Value>* each : {&scores.factor, &scores.bias})
@@ -109,7 +113,8 @@ Scores AttentionReader::reduced(const tensor::Node& node) {
   const std::optional<Removed> keys = without(scores.layout, Along::key, length_);
   const Function reduction = node.as<tensor::prim::Reduce>()->reduction;
   const bool is_total = scores.phase == Phase::exponentials && reduction == Function::add;
-  require_softmax(keys && keys->pitch == 1 && graph_[node.inputs[0]].type.dims.back() == length_ &&
+  if (!keys) refuse_weights();
+  require_softmax(keys->pitch == 1 && graph_[node.inputs[0]].type.dims.back() == length_ &&
                   (is_total || (scores.phase == Phase::scores && reduction == Function::maximum)));
   return {.phase = is_total ? Phase::total : Phase::maximum, .layout = keys->rest, .origin = scores.origin};
 }
@@ -273,7 +278,8 @@ PerToken AttentionReader::end(Value product, const PerToken& values) {
   const std::int64_t rows = node.type.dims.end()[-2];
   const std::optional<Removed> keys = without(scores.layout, Along::key, length_);
   const std::optional<Removed> queries = keys ? without(keys->rest, Along::token, length_) : std::nullopt;
-  require_softmax(scores.phase == Phase::shares && queries && keys->pitch == 1 &&
+  if (!keys || !queries) refuse_weights();
+  require_softmax(scores.phase == Phase::shares && keys->pitch == 1 &&
                   graph_[node.inputs[0]].type.dims.back() == length_ && values.pitch == value_size &&
                   rows % (queries->pitch * length_) == 0 && queries->rest == simplified(dense({heads})));
 

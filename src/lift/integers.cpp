@@ -50,9 +50,10 @@ void Lifter::check_exact(Value value) {
   if (element == Element::boolean) {
     // Sums of booleans would have to be cut back to 1.
     const auto* reduce = node.as<prim::Reduce>();
-    if (!(apply && (apply->function == Function::add || apply->function == Function::subtract)) &&
-        !(reduce && reduce->reduction == Function::add))
-      range = Range{0, 1};
+    const bool sums =
+        (apply && (apply->function == Function::add || apply->function == Function::subtract)) ||
+        (reduce && reduce->reduction == Function::add);
+    if (!sums) range = Range{0, 1};
   } else if (node.as<prim::Input>()) {
     range = Range{0, static_cast<double>(graph_[trace_.logits].type.dims.back() - 1)};
   } else if (apply && node.inputs.size() > 1) {
@@ -62,10 +63,10 @@ void Lifter::check_exact(Value value) {
     if (ranges_.contains(node.inputs[0]) || !lifted_.contains(node.inputs[0]))
       range = range_of(node.inputs[0]);
   }
-  const double limit = size_of(element) >= 4 ? kLargestExact : 1;
-  require(
-      range && std::max(-range->least, range->most) <= limit && (range->least >= 0 || size_of(element) >= 4),
-      "computes integers from the tokens in a way that a step cannot, as hashing, rounding and routing do");
+  const Range exact = size_of(element) >= 4 ? Range{-kLargestExact, kLargestExact} : Range{0, 1};
+  if (!range || range->least < exact.least || range->most > exact.most)
+    fail<InputError>(
+        "computes integers from the tokens in a way that a step cannot, as hashing, rounding and routing do");
   ranges_[value] = *range;
 }
 
@@ -110,8 +111,8 @@ PerToken Lifter::gather(const tensor::Node& node) {
     std::optional<Layout> layout = layout_listing(indices);
     require(layout || lifted_.at(table).pitch < columns,
             "mixes tokens other than by attention: it reorders them");
-    require(layout && rows <= kLargestExact && least >= 0 && most < static_cast<float>(rows),
-            "picks activations by a list of indices that has no regular pattern");
+    if (!layout || rows > kLargestExact || least < 0 || most >= static_cast<float>(rows))
+      fail<InputError>("picks activations by a list of indices that has no regular pattern");
     layout->offset *= columns;
     for (Axis& axis : layout->axes) axis.stride *= columns;
     return view(lifted_.at(table), joined(*layout, dense({columns})));

@@ -15,8 +15,12 @@ namespace prim = tensor::prim;
 // A matmul for each head is a stage for each, so more of them would be slower than no kernel at all.
 constexpr std::int64_t kMostMatmuls = 128;
 
+[[noreturn]] void refuse_mixing(std::string_view how) {
+  fail<InputError>("mixes tokens other than by attention: it {}", how);
+}
+
 void require_own_token(bool condition, std::string_view how) {
-  require(condition, "mixes tokens other than by attention: it {}", how);
+  if (!condition) refuse_mixing(how);
 }
 
 std::int64_t size_from(const Dims& dims, int axis) {
@@ -64,7 +68,7 @@ std::pair<Graph, std::shared_ptr<Weights>> Lifter::run() && {
   for (const auto& [name, value] : trace_.layers)
     if (const std::optional<Value> row = row_of(value)) graph.output(name, *row);
   const std::optional<Value> row = row_of(trace_.logits);
-  require(row.has_value(), "its result is not a row of logits for each token");
+  if (!row) fail<InputError>("its result is not a row of logits for each token");
   const Value logits = graph.cast(*row, DType::float32);
   graph.output(kLogits, logits);
   graph.set_scope("argmax");
@@ -139,7 +143,7 @@ PerToken Lifter::view(const PerToken& x, const Layout& layout) {
   const std::optional<Layout> seen =
       composed({{{outer, x.pitch}, {length_, 1, Along::token}, {x.pitch, 1}}}, layout);
   const std::optional<Removed> tokens = seen ? without(*seen, Along::token, length_) : std::nullopt;
-  require_own_token(tokens.has_value(), "shifts, cuts or steps through the sequence");
+  if (!tokens) refuse_mixing("shifts, cuts or steps through the sequence");
   return {writer_.pick(x.rows, tokens->rest), tokens->pitch};
 }
 
@@ -155,7 +159,7 @@ PerToken Lifter::apply(Value value) {
   writer_.graph().set_scope(node.scope);
 
   const std::optional<Rows> result = writer_.apply(function, operands, dtype_of(value));
-  require(result.has_value(), "takes {} of activations, which a step cannot compute", name_of(function));
+  if (!result) fail<InputError>("takes {} of activations, which a step cannot compute", name_of(function));
   return {*result, pitch};
 }
 

@@ -211,6 +211,7 @@ Rows RowWriter::cast(const Rows& rows, DType dtype) { return {graph_.cast(rows.v
 Rows RowWriter::concat(const std::vector<Rows>& parts, std::int64_t outer) {
   std::vector<std::pair<Value, Halves>> cuts;
   std::vector<Layout> starts;
+  starts.reserve(parts.size());
   for (const Rows& part : parts)
     starts.push_back(cuts.emplace_back(halves(part, part.size() / outer)).second.outer);
   // Heads that share their keys still do so after RoPE.
