@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,11 @@ def compare(engine: _core.Engine, source: Source, ids: list[int]) -> list[Compar
     The error is ‖got - want‖ / ‖want‖ against float32. In 16 bits it may be twice transformers' own.
     """
     dtype = engine.info.dtype.name
-    want = _oracle(source, "float32", ids)
-    own = None if dtype == "float32" else _oracle(source, dtype, ids)
+    assert source.folder is not None
+    # A captured model has only the layers that give a row for each token.
+    want = _oracle(source.folder, "float32", ids)
+    want = {name: rows for name, rows in want.items() if source.checkpoint.has_output(name)}
+    own = None if dtype == "float32" else _oracle(source.folder, dtype, ids)
     runs = [engine.evaluate(ids, list(want), width) for width in STEP_WIDTHS]
     comparisons = []
     for name, right in want.items():
@@ -66,12 +70,12 @@ def _error(got: NDArray[np.float32], want: NDArray[np.float32]) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def _oracle(source: Source, dtype: str, ids: list[int]) -> Outputs:
+def _oracle(folder: Path, dtype: str, ids: list[int]) -> Outputs:
     transformers.logging.disable_progress_bar()
     try:
         # Casting after loading would also round RoPE's frequencies, and other attention may drop settings.
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            source.folder,
+            folder,
             dtype=getattr(torch, dtype),
             attn_implementation="eager",
             use_safetensors=True,
@@ -83,13 +87,14 @@ def _oracle(source: Source, dtype: str, ids: list[int]) -> Outputs:
     outputs: Outputs = {}
 
     def keep(name: str, output: Any) -> None:
-        batch = output[0] if isinstance(output, tuple) else output
+        batch = output[0] if isinstance(output, tuple | list) else output
         outputs[name] = batch[0].float().numpy().copy()
 
     # Hooks, because the last of transformers' hidden states is taken after the final norm.
     for index, layer in enumerate(layers_of(model)):
-        if source.checkpoint.has_output(name := f"layers.{index}"):
-            layer.register_forward_hook(lambda _layer, _inputs, output, name=name: keep(name, output))
+        layer.register_forward_hook(
+            lambda _layer, _inputs, output, name=f"layers.{index}": keep(name, output)
+        )
     with torch.no_grad():
         keep("logits", model(torch.tensor([ids]), use_cache=False).logits)
     return outputs

@@ -32,7 +32,12 @@ OTHERS = {
     "gemma2": {"attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 16},
     "gemma3": {},
 }
-MODES = [on("cpu", "float32"), on("cpu", "bfloat16"), on("cuda", "bfloat16"), on("cuda", "float16")]
+MODES = [
+    on("cpu", "float32"),
+    pytest.param("cpu", "bfloat16", marks=pytest.mark.slow),
+    on("cuda", "bfloat16"),
+    on("cuda", "float16"),
+]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -11,7 +11,7 @@ from onekernel import _core
 from onekernel._options import Options
 from onekernel._source import Source
 from onekernel.cli import main
-from presets import ALL_PRESETS, CAPTURED_PRESETS
+from presets import ALL_PRESETS
 
 from .spelled import SpelledNorm, attend_with, causal, decoder
 
@@ -49,7 +49,7 @@ def test_other_families_get_few_stages(name, in_a_layer, tmp_path):
     assert len(stages) == 6 + 2 * in_a_layer
 
 
-@pytest.mark.parametrize("name", CAPTURED_PRESETS)
+@pytest.mark.parametrize("name", ["Pythia-1.4B", pytest.param("OLMo-2-7B", marks=pytest.mark.slow)])
 def test_their_kernels_have_no_spills(name, tmp_path, capsys):
     assert main(["explain", str(two_layers(name, tmp_path)), "--target", "sm_90", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
