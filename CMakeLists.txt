@@ -32,6 +32,12 @@ target_include_directories(onekernel
   PRIVATE src)
 target_link_libraries(onekernel PRIVATE ${ONEKERNEL_DEPENDENCIES} Threads::Threads ${CMAKE_DL_LIBS})
 
+# Nearly every file parses these. scripts/lint does without, and so finds a missing include.
+set(ONEKERNEL_COMMON_HEADERS <algorithm> <chrono> <filesystem> <functional> <map> <memory> <optional> <set> <span>
+  <stop_token> <string> <variant> <vector> <fmt/format.h>)
+target_precompile_headers(onekernel PRIVATE ${ONEKERNEL_COMMON_HEADERS})
+set_source_files_properties(cmake/fmt.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
 include(cmake/embed_headers.cmake)
 
 if(ONEKERNEL_PYTHON)

@@ -9,26 +9,23 @@ if(NOT TARGET GTest::gmock)
   FetchContent_MakeAvailable(googletest)
 endif()
 
+# A precompiled header serves only files with the same flags, and this one differs between libraries and programs.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+
 # What several test programs share.
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(test_support INTERFACE)
-target_include_directories(test_support INTERFACE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support INTERFACE onekernel ${ONEKERNEL_DEPENDENCIES} GTest::gmock GTest::gtest_main)
-set(test_libraries test_support)
-if(support_sources)
-  add_library(test_support_code STATIC ${support_sources})
-  target_link_libraries(test_support_code PUBLIC test_support)
-  set(test_libraries test_support_code)
-endif()
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC onekernel ${ONEKERNEL_DEPENDENCIES} GTest::gmock GTest::gtest_main)
+target_precompile_headers(test_support PRIVATE ${ONEKERNEL_COMMON_HEADERS} <random> <gtest/gtest.h>)
 
 # The folders mirror src/, and each is one program.
 foreach(folder base ir plan compiler runtime cpu cuda models engine tensor)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(test_sources)
-    add_executable(${folder}_tests ${test_sources})
-    target_link_libraries(${folder}_tests PRIVATE ${test_libraries})
-    add_test(NAME ${folder} COMMAND ${folder}_tests)
-  endif()
+  add_executable(${folder}_tests ${test_sources})
+  target_link_libraries(${folder}_tests PRIVATE test_support)
+  target_precompile_headers(${folder}_tests REUSE_FROM test_support)
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
 
 add_subdirectory(tensor_gpu)
