@@ -19,12 +19,18 @@ target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC onekernel ${ONEKERNEL_DEPENDENCIES} GTest::gmock GTest::gtest_main)
 target_precompile_headers(test_support PRIVATE ${ONEKERNEL_COMMON_HEADERS} <random> <gtest/gtest.h>)
 
+function(use_test_support program)
+  target_link_libraries(${program} PRIVATE test_support)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_precompile_headers(${program} REUSE_FROM test_support)
+  endif()
+endfunction()
+
 # The folders mirror src/, and each is one program.
 foreach(folder base ir plan compiler runtime cpu cuda models engine tensor)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${test_sources})
-  target_link_libraries(${folder}_tests PRIVATE test_support)
-  target_precompile_headers(${folder}_tests REUSE_FROM test_support)
+  use_test_support(${folder}_tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
 

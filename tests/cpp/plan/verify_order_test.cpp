@@ -21,8 +21,8 @@ Plan chain(bool first_polled, bool second_polled) {
   constexpr std::int64_t kBytes = 4096;
   const auto hand_off = [](bool polled) { return polled ? HandOff::polled : HandOff::counted; };
   Plan plan{.target = cpu_target(3),
-            .events = {{hand_off(first_polled), {0}}, {hand_off(second_polled), {1}}},
             .layout = {.polled_offset = 3 * kBytes, .twin_distance = 3 * kBytes, .bytes = 9 * kBytes}};
+  plan.events = {{hand_off(first_polled), {0}}, {hand_off(second_polled), {1}}};
   plan.program.bodies.resize(1);
   for (const bool polled : {first_polled, second_polled, false}) {
     const int index = count_of(plan.tasks);

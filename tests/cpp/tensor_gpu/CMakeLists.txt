@@ -9,8 +9,7 @@ set_target_properties(emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tensor_gpu_tests ${test_sources})
 add_dependencies(tensor_gpu_tests emulated_driver)
-target_link_libraries(tensor_gpu_tests PRIVATE test_support)
-target_precompile_headers(tensor_gpu_tests REUSE_FROM test_support)
+use_test_support(tensor_gpu_tests)
 target_compile_definitions(tensor_gpu_tests PRIVATE
   EMULATED_DRIVER="$<TARGET_FILE:emulated_driver>" HOST_COMPILER="${CMAKE_CXX_COMPILER}"
   TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests/cpp")
