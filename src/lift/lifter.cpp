@@ -114,7 +114,7 @@ void Lifter::lift(Value value) {
               [&](const prim::Gather&) { return gather(node); },
               [&](const prim::Matmul&) { return linear(node); },
               [&](const auto&) -> PerToken {
-                fail<InputError>("scatters activations, as routing to experts does");
+                fail<InputError>("writes activations at computed indices, as routing to experts does");
               }},
         node.primitive);
   }

@@ -105,6 +105,9 @@ class Examiner {
     const float wanted = own - slopes_[head] * static_cast<float>(query - key);
     if (key > query || query - key >= band_) {
       if (bias - std::min(own, wanted) < kHidden) return;
+      require(key < query || bias >= std::min(own, wanted) - 10,
+              "is not causal: its mask lowers a later position's score by only {:.0f}, so use -inf",
+              std::min(own, wanted) - bias);
       require(key < query, "is not causal: position {} attends to position {}", query, key);
       fail<InputError>(
           "has an attention mask that is neither causal nor a sliding window: position {} sees {}, "

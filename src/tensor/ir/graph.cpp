@@ -42,6 +42,24 @@ void check_index(const Type& type, std::string_view what) {
           to_string(type));
 }
 
+// `rest`, with the elements of `part` at every `step` along an axis, from its first place to its last.
+Value interleaved(Graph& graph, Value part, Value rest, int axis, std::int64_t step) {
+  Dims dims = graph[part].type.dims;
+  Dims repeats = dims;
+  repeats.insert(repeats.begin() + axis + 1, 1);
+  part = graph.reshape(part, repeats);
+  repeats[axis + 1] = step;
+  dims[axis] *= step;
+  const std::int64_t size = graph[rest].type.dims[axis];
+  part = graph.slice(graph.reshape(graph.expand(part, repeats), dims), axis, 0, size);
+
+  Dims line(dims.size(), 1);
+  line[axis] = size;
+  const Value places = graph.reshape(graph.iota(size), line);
+  const Value gap = graph.apply(Function::remainder, {places, graph.constant(step, {Element::int64, {}})});
+  return graph.apply(Function::select, {graph.cast(gap, Element::boolean), rest, part});
+}
+
 }  // namespace
 
 std::int64_t product(const Dims& dims) {
@@ -205,8 +223,10 @@ Value Graph::replace_slice(Value base, int axis, std::int64_t begin, std::int64_
   const Node* source = &nodes_[base];
   while (source->as<prim::Reshape>() || source->as<prim::View>() || source->as<prim::Scatter>())
     source = &nodes_[source->inputs[0]];
-  if (step == 1 && !source->as<prim::Input>()) {
-    const std::int64_t end = begin + count;
+  if (!source->as<prim::Input>()) {
+    const std::int64_t end = begin + (count - 1) * step + 1;
+    if (end - begin > count)
+      part = interleaved(*this, part, slice(base, axis, begin, end - begin), axis, step);
     return concat({slice(base, axis, 0, begin), part, slice(base, axis, end, type.dims[axis] - end)}, axis);
   }
   std::vector<Walk> walks(type.rank());

@@ -38,7 +38,10 @@ MODELS = {
     ),
     "a window and the first key": (masked(lambda b: (b < 0) | ((b > 8) & (keys(b) > 0))), "sliding window"),
     "a window by length": (masked(lambda back: (back < 0) | (back > len(back) // 2)), "sequence is longer"),
-    "a mask that leaks": ({"attend": attend_with(lambda s, back: s - 20 * (back < 0))}, "is not causal"),
+    "a mask that leaks": (
+        {"attend": attend_with(lambda s, back: s - 20 * (back < 0))},
+        "is not causal.* only 20",
+    ),
     "a curved bias": ({"attend": attend_with(lambda s, back: causal(s - back**2 / 50, back))}, "ALiBi"),
     "a scale by length": ({"attend": attend_with(lambda s, b: causal(s * math.log(len(b)), b))}, "is longer"),
     "a softmax over queries": (

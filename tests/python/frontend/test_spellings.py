@@ -61,6 +61,13 @@ def complex_rope(x):
     return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns).flatten(-2)
 
 
+def rope_by_strides(x):
+    angles, even, odd, turned = angles_of(x), x[..., 0::2], x[..., 1::2], torch.empty_like(x)
+    turned[..., 0::2] = even * angles.cos() - odd * angles.sin()
+    turned[..., 1::2] = even * angles.sin() + odd * angles.cos()
+    return turned
+
+
 def rope_in_place(x):
     angles = angles_of(x)[:, :4].double()
     cos, sin = angles.cos().float(), angles.sin().float()
@@ -79,6 +86,7 @@ SPELLINGS = {
     "a soft cap": {"attend": attend_with(lambda s, d: causal(1.5 * (s / 1.5).tanh(), d))},
     "alibi": {"attend": attend_with(alibi)},
     "alibi in a window": {"attend": attend_with(lambda s, d: alibi(s, d).masked_fill(d > 10, -math.inf))},
+    "rope in pairs, assigned by strides": {"rotate": rope_by_strides},
     "complex rope": {"rotate": complex_rope},
     "partial rope from float64, in place": {"rotate": rope_in_place},
     "selects and logarithms": {"activate": lambda x: functional.elu(x) + functional.softplus(x.flip(-1))},
