@@ -1,11 +1,8 @@
 """Records one forward pass without a cache, on fake tensors, as a graph of ATen operators."""
 
-import contextlib
-import copy
 import dataclasses
 import functools
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -22,6 +19,7 @@ from onekernel._errors import InputError, one_line
 from onekernel.capture import decompositions
 from onekernel.frontend._facts import is_from_transformers, layers_of
 from onekernel.frontend._fixed import FixedValues
+from onekernel.frontend._state import borrowed, plain, tensors_of
 
 aten = torch.ops.aten
 _BY_THE_DATA = "chooses what to compute by the data, as routing to experts does"
@@ -57,55 +55,6 @@ class _OnTheCpu(TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **{key: _CPU if key == "device" else v for key, v in (kwargs or {}).items()})
 
 
-def _replaced(value: Any, replace: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """A copy of a module's attribute, deep enough that a forward pass cannot change the original."""
-    if isinstance(value, torch.Tensor):
-        return replace(value)
-    if isinstance(value, dict):
-        result = copy.copy(value)
-        for key, item in value.items():
-            result[key] = _replaced(item, replace)
-        return result
-    if type(value) in (list, tuple, set):
-        return type(value)(_replaced(item, replace) for item in value)
-    # A config of transformers' may name kernels that no trace can look into.
-    for name in ("_attn_implementation_internal", "_experts_implementation_internal"):
-        if getattr(value, "__dict__", {}).get(name) not in (None, "eager", "sdpa"):
-            value = copy.copy(value)
-            setattr(value, name, "eager")
-    return value
-
-
-@contextlib.contextmanager
-def _borrowed(model: torch.nn.Module, replace: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
-    """The model in eval mode and with other tensors, until it gets all its attributes back."""
-    saved = [(module, dict(vars(module))) for module in model.modules()]
-    try:
-        for module, attributes in saved:
-            vars(module).update(_replaced(attributes, replace), training=False)
-            if is_from_transformers(module):  # it would look at the ids, only to warn
-                vars(module)["warn_if_padding_and_no_attention_mask"] = lambda *_: None
-        yield
-    finally:
-        for module, attributes in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
-
-
-def _tensors_of(model: torch.nn.Module) -> dict[int, tuple[str, torch.Tensor]]:
-    named = [*model.named_parameters(), *model.named_buffers()]
-    for path, module in model.named_modules():
-        _replaced(vars(module), lambda tensor, path=path: named.append((path, tensor)))  # type: ignore[misc]
-    tensors: dict[int, tuple[str, torch.Tensor]] = {}
-    for name, tensor in named:
-        tensors.setdefault(id(tensor), (_plain(name), tensor))
-    return tensors
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^\w.]", "_", name, flags=re.ASCII)
-
-
 def _first_tensor(result: Any) -> Any:
     if isinstance(result, Mapping) and "logits" in result:
         return result["logits"]
@@ -116,7 +65,7 @@ class _Recorder:
     def __init__(self, model: torch.nn.Module, length: int) -> None:
         self.model = model
         self.length = length
-        self.tensors = _tensors_of(model)
+        self.tensors = tensors_of(model)
         self.tracer: Any = None
         self.fixed = FixedValues(
             [tensor for _, tensor in self.tensors.values()], lambda name: getattr(self.tracer.root, name)
@@ -132,7 +81,7 @@ class _Recorder:
         stand_ins = dict(zip(self.tensors, others, strict=True))
         torch._enable_functionalization(reapply_views=True)
         try:
-            with _borrowed(self.model, lambda tensor: stand_ins[id(tensor)]), _OnTheCpu():
+            with borrowed(self.model, lambda tensor: stand_ins[id(tensor)]), _OnTheCpu():
                 self._watch()
                 results = {"logits": self._logits(ids), **self.layers}
             for result in results.values():
@@ -184,7 +133,7 @@ class _Recorder:
 
         for path, module in self.model.named_modules():
             if path:
-                module.register_forward_pre_hook(functools.partial(enter, _plain(path)))
+                module.register_forward_pre_hook(functools.partial(enter, plain(path)))
                 module.register_forward_hook(leave)
         for index, layer in enumerate(layers_of(self.model) if is_from_transformers(self.model) else []):
             layer.register_forward_hook(functools.partial(keep, f"layers.{index}"))
@@ -219,7 +168,12 @@ def record(model: torch.nn.Module, length: int, retype: Mapping[torch.dtype, tor
         for _, tensor in recorder.tensors.values():
             fakes.append(torch.empty(tensor.shape, dtype=retype.get(tensor.dtype, tensor.dtype), device=_CPU))
     try:
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch._dynamo.config.patch(error_on_nested_fx_trace=False),  # compiled parts run as written
+        ):
             traced = make_fx(lambda fakes: recorder.forward(*fakes), table, tracing_mode="fake")(fakes)
     except InputError:
         raise

@@ -50,6 +50,36 @@ def test_an_object_is_traced_in_eval_mode_and_left_as_it_was():
     np.testing.assert_allclose(llm.logits(IDS), logits_of(model.eval()), atol=1e-4)
 
 
+class Table:
+    rows = None
+
+    def __call__(self, length):
+        if self.rows is None:
+            self.rows = torch.arange(64.0)[:, None].sin()
+        return self.rows[:length]
+
+
+def test_a_table_that_a_plain_object_fills_on_first_use_stays_empty():
+    model = decoder(mix=lambda x: x + model.table(x.shape[1]))
+    model.table = Table()
+    llm = LLM(model, device="cpu", max_model_len=40)
+    assert model.table.rows is None
+    np.testing.assert_allclose(llm.logits(IDS), logits_of(model), atol=1e-4)
+
+
+def test_a_cache_in_a_plain_object_is_refused_by_name():
+    model = decoder(mix=lambda x: x + model.table.rows.add_(1))
+    model.table = Table()
+    model.table.rows = torch.zeros(1)
+    with pytest.raises(InputError, match=r"changes table\.rows"):
+        LLM(model, device="cpu", max_model_len=40)
+    assert model.table.rows == 0
+
+
+def test_a_compiled_function_inside_the_model_is_traced_through():
+    assert_matches(decoder(mix=torch.compile(lambda x: x.sin(), backend="eager")))
+
+
 def test_hooks_and_weights_that_are_strided_or_computed_count():
     model = decoder()
     model.q.weight.data = model.q.weight.data.T.contiguous().T
