@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule
 
@@ -16,6 +15,7 @@ from onekernel.backend._fallback import Fallback, announce, graph_break
 from onekernel.backend._freeze import Frozen, FrozenWeights
 from onekernel.backend._kernel import Kernel
 from onekernel.backend._launch import DEVICE_TYPES
+from onekernel.backend._mutations import guard_shared_offsets, partition
 from onekernel.backend._options import parse_options
 from onekernel.backend._outputs import fresh_outputs, has_plain_tensors, match_eager
 from onekernel.backend._places import place_nodes
@@ -36,9 +36,11 @@ class Compiler:
 
     def __call__(self, module: GraphModule, inputs: list[Any], breaks: list[Fallback]) -> Compiled:
         direct: list[Compiled] = []
+        kept_inputs: list[int] = []
 
         def from_inputs(aten: GraphModule) -> tuple[Compiled, list[Fallback], Any]:
             graph = _own_graph(aten)
+            kept_inputs.append(len(graph.find_nodes(op="placeholder")))
             metadata = TracingContext.get().fw_metadata
             # No kernel overwrites what was saved, so backward may run any number of times.
             metadata.bw_donated_idxs = []
@@ -69,10 +71,12 @@ class Compiler:
             inference_compiler=inference,
             fw_compiler=forward,
             bw_compiler=backward,
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=partition,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )(module, inputs)
+        if plain and any(kept < count for kept in kept_inputs):
+            guard_shared_offsets(module.graph, inputs)
         return direct.pop() if direct else wrapped
 
     def _lower(

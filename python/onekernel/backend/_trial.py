@@ -28,14 +28,20 @@ class _SharingMemory(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def stand_in(objects: Any) -> Any:
     """A deep copy whose tensors lie in the originals' memory."""
+    copies: dict[int, Any] = {}
     try:
         with _SharingMemory():
-            return copy.deepcopy(objects)
+            result = copy.deepcopy(objects, copies)
     except (TypeError, copy.Error) as error:
         raise InputError(
             f"explain works on a copy, and cannot make one ({one_line(error)}): "
             "pass a function that makes the call"
         ) from error
+    # deepcopy lists the originals under the id of its own table.
+    for original in copies.get(id(copies), ()):
+        if isinstance(original, Tensor) and original.is_leaf and original.grad is not None:
+            copies[id(original)].grad = original.grad.data
+    return result
 
 
 class Witness(TorchDispatchMode):  # type: ignore[misc]

@@ -187,6 +187,10 @@ class Handle:
         return self._derived(self.graph.gather(self.value, [index.value for index in indices]))
 
     def scatter(self, axis: int, index: Handle, updates: Handle, combine: F | None = None) -> Handle:
+        accumulates = combine in (F.add, F.multiply) and updates.shape[axis] > 1
+        if accumulates and self.dtype != widened(self.dtype):
+            # Rounded after every update, a count in bfloat16 would stop at 256.
+            return self.wide().scatter(axis, index, updates.wide(), combine).to(self.dtype)
         return self._derived(self.graph.scatter(self.value, axis, index.value, updates.value, combine))
 
     def replace_slice(self, axis: int, begin: int, step: int, part: Handle) -> Handle:
