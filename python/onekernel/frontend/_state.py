@@ -83,7 +83,7 @@ def tensors_of(model: torch.nn.Module) -> dict[int, tuple[str, torch.Tensor]]:
     for path, holder in _holders(model):
         for attribute, value in vars(holder).items():
             held: list[torch.Tensor] = []
-            _replaced(value, held.append)  # type: ignore[arg-type]
+            _replaced(value, held.append)
             named += [(f"{path}.{attribute}".lstrip("."), tensor) for tensor in held]
     tensors: dict[int, tuple[str, torch.Tensor]] = {}
     for name, tensor in named:
