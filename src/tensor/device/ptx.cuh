@@ -7,6 +7,7 @@
 
 namespace onekernel::tensor::device {
 
+// NOLINTBEGIN(misc-unused-using-decls): the other headers use them
 using onekernel::device::kAllLanes;
 using onekernel::device::load_acquire;
 using onekernel::device::mma_bfloat16;
@@ -19,6 +20,7 @@ using onekernel::device::store_to_host;
 using onekernel::device::sync_task_threads;
 using onekernel::device::Thread;
 using onekernel::device::widen_float16;
+// NOLINTEND(misc-unused-using-decls)
 
 extern __shared__ __align__(128) char shared_memory[];
 

@@ -15,3 +15,5 @@ target_compile_definitions(tensor_gpu_tests PRIVATE
   TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests/cpp")
 set_target_properties(tensor_gpu_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)
 add_test(NAME tensor_gpu COMMAND tensor_gpu_tests)
+# It takes the longest, so it starts first.
+set_tests_properties(tensor_gpu PROPERTIES COST 100)
