@@ -4,6 +4,7 @@ project(onekernel VERSION 0.1.0 LANGUAGES CXX)
 option(ONEKERNEL_TESTS "Build the C++ tests" OFF)
 option(ONEKERNEL_PYTHON "Build the Python extension module" OFF)
 option(ONEKERNEL_WERROR "Treat warnings as errors" OFF)
+option(ONEKERNEL_GROUP_SOURCES "Compile the files of each folder together" OFF)
 set(ONEKERNEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -22,9 +23,11 @@ if(ONEKERNEL_SANITIZE)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/group_sources.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(onekernel STATIC ${sources} cmake/fmt.cpp)
+onekernel_group_sources(onekernel)
 add_library(onekernel::onekernel ALIAS onekernel)
 target_compile_features(onekernel PUBLIC cxx_std_20)
 target_include_directories(onekernel

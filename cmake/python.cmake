@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${bindings})
+onekernel_group_sources(_core)
 target_include_directories(_core PRIVATE src)
 target_compile_definitions(_core PRIVATE ONEKERNEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE onekernel ${ONEKERNEL_DEPENDENCIES})

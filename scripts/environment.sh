@@ -11,6 +11,8 @@ unset onekernel_uv
 
 source .venv/bin/activate
 export PYTHONPATH=$PWD/python
+# uv installs no bytecode, so each process that a test starts would compile PyTorch again.
+unset PYTHONDONTWRITEBYTECODE
 
 # Python finds the NVRTC wheel by itself. A C++ program must be told where it is.
 with_nvrtc() {

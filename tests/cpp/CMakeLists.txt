@@ -12,15 +12,20 @@ endif()
 # A precompiled header serves only files with the same flags, and this one differs between libraries and programs.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 
+# Tests spend their time in the library, so optimizing them further costs more than it saves.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
 # What several test programs share.
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
+onekernel_group_sources(test_support)
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC onekernel ${ONEKERNEL_DEPENDENCIES} GTest::gmock GTest::gtest_main)
 target_precompile_headers(test_support PRIVATE ${ONEKERNEL_COMMON_HEADERS} <random> <gtest/gtest.h>)
 
 function(use_test_support program)
   target_link_libraries(${program} PRIVATE test_support)
+  onekernel_group_sources(${program})
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     target_precompile_headers(${program} REUSE_FROM test_support)
   endif()
