@@ -13,7 +13,7 @@ constexpr std::int64_t kLightTaskBytes = kSlotBytes;
 // the hand-offs matter more.
 int queue_depth_of(const Load& load) {
   constexpr std::int64_t kSmallTaskBytes = std::int64_t{6} * kSlotBytes;
-  return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 2 : 3;
+  return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 3 : 4;
 }
 
 Load load_of(const Plan& plan, int index) {

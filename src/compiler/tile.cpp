@@ -4,6 +4,8 @@
 namespace onekernel {
 namespace {
 
+constexpr std::int64_t kManyUnits = 8;
+
 // A task of a body, before a stage binds its tensors.
 struct Cut {
   Interval columns;
@@ -20,11 +22,14 @@ void add_reads(const Body& body, const Formula& formula, Interval columns, Cut& 
 }
 
 // A stage ends with its largest task, so it takes the fewest workers that keep that one as small as it can
-// be. The others are free to fill their rings, and add no polling.
+// be. The others are free to fill their rings, and add no polling. But a stage of many units each takes all
+// workers: it lasts so much longer than a ring takes to fill that the others would only sit idle.
 std::vector<Cut> cut_body(const Body& body, int workers) {
   const Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
   const std::int64_t units = ceil_div(body.epilogue.columns, tiling.unit);
-  const std::int64_t tasks = ceil_div(units, std::max(tiling.least_units, ceil_div(units, workers)));
+  const std::int64_t tasks = units >= kManyUnits * tiling.least_units * workers
+                                 ? workers
+                                 : ceil_div(units, std::max(tiling.least_units, ceil_div(units, workers)));
   const auto boundary = [&](std::int64_t task) {
     return std::min(task * units / tasks * tiling.unit, body.epilogue.columns);
   };

@@ -9,7 +9,7 @@ struct Tuning {
   // An activation is polled if a row has at most this many bytes. Polling saves a fence and a round trip,
   // but costs a twin buffer that must be marked again on every step.
   std::int64_t poll_limit_bytes = std::int64_t{128} << 10;
-  // Copies that a feeder keeps in flight, or 0 to choose for each stage.
+  // Copies that a feeder keeps in flight while its tasks wait for them, or 0 to choose for each stage.
   int queue_depth = 0;
 };
 

@@ -156,6 +156,16 @@ __device__ inline bool try_wait(Barrier& barrier, unsigned parity) {
   return ended != 0;
 }
 
+// The same, but it never sleeps.
+__device__ inline bool test_wait(Barrier& barrier, unsigned parity) {
+  unsigned ended;
+  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+               : "=r"(ended)
+               : "r"(shared_address(&barrier)), "r"(parity)
+               : "memory");
+  return ended != 0;
+}
+
 // For data that is read once: it leaves L2 before activations, keys and values do.
 __device__ inline unsigned long long streaming_policy() {
   unsigned long long policy;

@@ -91,31 +91,46 @@ class LoadCursor {
   unsigned along_ = 0;
 };
 
-// One thread, until the tasks have finished.
+// The most copies in flight for a worker whose tasks have slots to go on with. That nearly fills the memory's
+// queues, and leaves the rest to the workers that the others are waiting for.
+constexpr int kAheadDepth = 2;
+
+// One thread, until the tasks have finished. Going round the ring, `read` is the first slot that the tasks
+// have not handed back, `landing` the first whose copy is in flight, and `head` the next to fill.
 template <class Kernel>
 __device__ __forceinline__ void feed_ring(const Arguments& arguments, const WorkerRecord& worker) {
+  RingCursor<Kernel> read;
+  RingCursor<Kernel> landing;
   RingCursor<Kernel> head;
-  RingCursor<Kernel> oldest;
+  int taken = 0;
   int in_flight = 0;
-  // This waits on memory alone, so it always ends.
-  const auto limit_in_flight = [&](int most) {
-    for (; in_flight > most; --in_flight, oldest.advance())
-      while (!try_wait(control().full[oldest.slot], oldest.parity)) {
-      }
-  };
   LoadCursor next(arguments, worker);
   while (!control().finished) {
-    limit_in_flight(next.queue_depth() - 1);
-    while (!try_wait(control().empty[head.slot], head.parity ^ 1))
-      if (control().finished) return limit_in_flight(0);
-    start_bulk_copy(head.data(), next.address(arguments), next.bytes(), control().full[head.slot],
-                    streaming_policy());
-    ++in_flight;
-    head.advance();
-    next.advance(arguments, worker);
+    const bool is_full = taken == Kernel::kSlots;
+    if (taken < next.queue_depth() || (!is_full && in_flight < kAheadDepth)) {
+      start_bulk_copy(head.data(), next.address(arguments), next.bytes(), control().full[head.slot],
+                      streaming_policy());
+      ++in_flight;
+      ++taken;
+      head.advance();
+      next.advance(arguments, worker);
+      continue;
+    }
+    const bool landed = in_flight > 0 && test_wait(control().full[landing.slot], landing.parity);
+    Barrier& empty = control().empty[read.slot];
+    if (taken > in_flight && (is_full ? try_wait(empty, read.parity) : test_wait(empty, read.parity))) {
+      --taken;
+      read.advance();
+    }
+    if (landed) {
+      --in_flight;
+      landing.advance();
+    }
   }
-  // A copy must not land in shared memory that the block has given up.
-  limit_in_flight(0);
+  // A copy must not land in shared memory that the block has given up. This waits on memory alone.
+  for (; in_flight > 0; --in_flight, landing.advance())
+    while (!try_wait(control().full[landing.slot], landing.parity)) {
+    }
 }
 
 }  // namespace onekernel::device

@@ -52,7 +52,7 @@ struct Load {
   std::int64_t offset = 0;  // bytes into the matrix
   std::int64_t tiles = 0;
   std::int64_t tile_bytes = 0;
-  int queue_depth = 1;  // copies in flight
+  int queue_depth = 1;  // copies in flight while the task waits for them
 };
 
 struct Worker {
