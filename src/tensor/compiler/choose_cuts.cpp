@@ -13,6 +13,17 @@ namespace {
 constexpr std::int64_t kMostNodes = 600;
 // Writing an element and reading it again, in terms.
 constexpr double kStoreWork = 3;
+// A function such as a sine or a logarithm, in terms.
+constexpr double kFunctionWork = 8;
+// A value that this many stages would compute, as every layer does a rotation's cosines, is stored however
+// small it is. Its one hand-off is shorter than what it adds to all of theirs.
+constexpr int kManyStages = 5;
+
+double work_of(const Node& node) {
+  if (is_view(node) || node.inputs.empty()) return 0;
+  const auto* apply = node.as<prim::Apply>();
+  return apply && is_long_function(apply->function) ? kFunctionWork : 1;
+}
 
 // The scatters that lead from one value to another, each with what it would do in place.
 using Chain = std::map<Value, InPlace>;
@@ -99,7 +110,7 @@ class Chooser {
     Facts& own = facts_[value];
     if (node.as<prim::Matmul>()) return add_epilogue(value);
     if (node.as<prim::Scatter>() || has_many_parts(node) || is_long_reduction(graph_, node)) store(value);
-    own.work = is_view(node) || node.inputs.empty() ? 0 : 1;
+    own.work = work_of(node);
     for (const Value input : node.inputs) {
       own.nodes += is_stored(input) ? 1 : facts_[input].nodes;
       own.work += is_stored(input) ? 0 : facts_[input].work;
@@ -153,6 +164,9 @@ class Chooser {
     const auto size = static_cast<double>(node.type.size());
     double repeats = -size;
     for (const auto& [stage, elements] : own.demand) repeats += elements;
+    if (count_of(own.demand) >= kManyStages && repeats >= (kManyStages - 1) * size &&
+        own.work >= kFunctionWork)
+      return true;
     if (node.as<prim::Reduce>()) repeats *= static_cast<double>(graph_[node.inputs[0]].type.dims.back());
     return repeats * own.work > speeds_.hand_off * speeds_.workers + kStoreWork * size;
   }

@@ -200,6 +200,12 @@ int TermWriter::apply(Function function, const std::vector<int>& operands) {
   if (function == Function::select)
     if (const auto* known = terms_[operands[0]].as<term::Literal>())
       return operands[identical(known->value, std::int64_t{0}) ? 2 : 1];
+  // Attention scales its keys by one, which would otherwise keep them from being copied as they lie.
+  if (function == Function::multiply)
+    for (const int side : {0, 1})
+      if (const auto* known = terms_[operands[side]].as<term::Literal>();
+          known && identical(known->value, 1.F))
+        return operands[1 - side];
   if (const std::optional<int> index = apply_to_indices(function, operands)) return *index;
   return add(
       term::Apply{function, {operands[0], operands[std::min(1, count_of(operands) - 1)], operands.back()}},

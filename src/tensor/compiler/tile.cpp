@@ -13,19 +13,12 @@ struct Units {
   std::int64_t columns = 1;
 };
 
-bool runs_along_columns(const Body& body, int root) {
-  return std::ranges::any_of(terms_under(body.terms, {root}), [&](int term) {
-    const auto* read = body.terms[term].as<term::Read>();
-    return read && body.terms[read->index].varies[Loop::depth] &&
-           stride_along(body.terms, read->index, Loop::column) == 1;
-  });
-}
-
 Units units_of(const Body& body, const Speeds& speeds) {
   // 64 columns of a 16-bit tensor are a cache line.
   constexpr std::int64_t kLine = 64;
   if (body.kind == Kind::matmul && body.extents[Loop::row] > kFewRows) return {kMatmulSide, kMatmulSide};
-  if (body.kind == Kind::matmul) return {kFewRows, runs_along_columns(body, body.right) ? speeds.run : 8};
+  if (body.kind == Kind::matmul)
+    return {kFewRows, reads_along(body.terms, body.right, Loop::column, Loop::depth) ? speeds.run : 8};
   // Each task of a row works out its stats again.
   return {1, body.stats.empty() ? kLine : round_up(ceil_div(body.extents[Loop::depth], 4), kLine)};
 }
@@ -45,11 +38,13 @@ std::vector<Task> cut_body(const Body& body, int workers, const Speeds& speeds) 
   const std::int64_t batches = body.extents[Loop::batch];
   const std::int64_t rows = body.extents[Loop::row];
   const std::int64_t columns = body.extents[Loop::column];
-  const auto wanted = static_cast<std::int64_t>(
-      std::clamp(work_of(body, batches * rows, columns) / speeds.task, 1.0, static_cast<double>(workers)));
+  // However small a scatter is, each line of it goes on as soon as its own updates are there.
+  const bool spreads = body.kind == Kind::scatter && speeds.spreads_scatters;
+  const double worth = spreads ? workers : work_of(body, batches * rows, columns) / speeds.task;
+  const auto wanted = static_cast<std::int64_t>(std::clamp(worth, 1.0, static_cast<double>(workers)));
   std::vector<Task> tasks;
   // A small batch stays whole, so that what follows from it alone can run on the same worker.
-  if (batches >= wanted || work_of(body, rows, columns) < speeds.hand_off / 2) {
+  if (batches >= wanted || (!spreads && work_of(body, rows, columns) < speeds.hand_off / 2)) {
     const std::int64_t pieces = pieces_of(batches, wanted);
     for (std::int64_t i = 0; i < pieces; ++i)
       tasks.push_back({.columns = {0, columns}, .rows = piece(i, pieces, rows, batches * rows)});

@@ -15,7 +15,7 @@ namespace {
 // Indices up to here are computed in 32 bits. A thread may step past the end of a loop by a little.
 constexpr std::int64_t kNarrow = std::numeric_limits<int>::max() - (1 << 16);
 // What one thread has in flight, and the terms that its unrolled code may have.
-constexpr int kMostReads = 32;
+constexpr int kMostReads = 64;
 constexpr int kMostTerms = 256;
 
 constexpr std::string_view kArguments =
@@ -59,7 +59,7 @@ class BodyWriter {
       add_number("team_shift", method_.team_shift);
     add_stats();
     if (body_.kind == Kind::matmul) add_matmul();
-    if (body_.kind == Kind::scatter) {
+    if (method_.path == Path::scatter) {
       const std::string_view type = value_type(body_.value);
       line("static {0} update(const Output& old, {0} value) {{ return {1}; }}", type,
            body_.combine ? fmt::format("scalar::{}(old.value(), value)", name_of(*body_.combine)) : "value");
@@ -170,6 +170,8 @@ class BodyWriter {
                        read.operand + 1, read.index);
   }
   [[nodiscard]] std::string spell(const term::Apply& apply, bool /*narrow*/) const {
+    if (apply.function == Function::divide && body_.terms[apply.operands[0]].is_float)
+      return fmt::format("divided(t{}, t{})", apply.operands[0], apply.operands[1]);
     std::string text = fmt::format("scalar::{}(", name_of(apply.function));
     for (int i = 0; i < arity(apply.function); ++i)
       text += (i == 0 ? "" : ", ") + as_value(apply.operands.at(i));
@@ -189,17 +191,7 @@ class BodyWriter {
 
   // As terms_under, but what fetch() has read is a leaf.
   [[nodiscard]] std::vector<int> terms_after_fetch(const std::vector<int>& roots) const {
-    std::vector<bool> used(body_.terms.size());
-    for (const int root : roots) used[root] = true;
-    std::vector<int> found;
-    for (int i = count_of(used) - 1; i >= 0; --i) {
-      if (!used[i]) continue;
-      found.push_back(i);
-      if (!is_fetched(i))
-        for (const int input : inputs_of(body_.terms[i].operation)) used[input] = true;
-    }
-    std::ranges::reverse(found);
-    return found;
+    return terms_under(body_.terms, roots, [&](int term) { return is_fetched(term); });
   }
 
   void add_term(int term, bool after_fetch) {
@@ -308,7 +300,8 @@ class BodyWriter {
     } else {
       line("using Strip = StripOfMmas<{}>;", type_name(body_.factors));
     }
-    line("static constexpr int kSlots = {};", settings_.ring_slots);
+    line("static constexpr int kSlots = {};", method_.slots);
+    line("static constexpr bool kHoldsRight = {};", method_.holds_right);
     add_number("rows_at_once", method_.rows_at_once);
     add_number("part_bits", method_.part_bits);
     add_number("panel_columns", method_.panel_columns);

@@ -24,6 +24,8 @@ constexpr std::int64_t kLongestJoinedLine = 4096;
 // Each line takes a request, so short ones would hold up the prefetcher.
 constexpr std::int64_t kShortestLine = 512;
 constexpr int kMostRingSlots = 8;
+// A signal would wait longer behind this many bytes of copies than they would for the signal.
+constexpr std::int64_t kBurstBytes = 48 << 10;
 
 class KernelWriter {
  public:
@@ -50,12 +52,8 @@ class KernelWriter {
   }
 
  private:
-  // A worker's tasks follow each other through a barrier. So it needs no counter for an event that it has
-  // waited for before, or that only its own tasks produce.
+  // A worker's tasks follow each other through a barrier. So it need not wait for an event again.
   void link_tasks() {
-    std::vector<int> worker_of(plan_.tasks.size());
-    for (int worker = 0; worker < count_of(plan_.workers); ++worker)
-      for (const int task : plan_.workers[worker].tasks) worker_of[task] = worker;
     kernel_.counters = count_of(plan_.workers);
     std::vector<unsigned> counters(plan_.events.size());
     std::vector<int> last_waiter(plan_.events.size(), -1);
@@ -63,9 +61,7 @@ class KernelWriter {
       for (const int task : plan_.workers[worker].tasks) {
         for (const int event : plan_.tasks[task].waits) {
           const std::vector<int>& producers = plan_.events[event].producers;
-          if (std::exchange(last_waiter[event], worker) == worker ||
-              std::ranges::all_of(producers, [&](int producer) { return worker_of[producer] == worker; }))
-            continue;
+          if (std::exchange(last_waiter[event], worker) == worker) continue;
           if (counters[event] == 0) {
             counters[event] = kernel_.counters++;
             for (const int producer : producers) signals_[producer].push_back({counters[event], 0});
@@ -114,6 +110,14 @@ class KernelWriter {
              const auto* read = body.terms[term].as<term::Read>();
              return read && written_[stage.operands[read->operand]];
            });
+  }
+
+  [[nodiscard]] bool starts_with_burst(const Task& task) const {
+    const Stage& stage = program_.stages[task.stage];
+    const Method& method = methods_[stage.body];
+    const std::int64_t depth = program_.bodies[stage.body].extents[Loop::depth];
+    return method.path == Path::skinny && method.right.pitch && right_is_ready(stage) &&
+           task.columns.size() * depth * size_of(method.right.stored) >= kBurstBytes;
   }
 
   void add_span(int tensor, std::int64_t first, std::int64_t lines, std::int64_t length, std::int64_t pitch) {
@@ -198,7 +202,9 @@ class KernelWriter {
                                       count_of(waits_[index]),
                                       count_of(signals_[index]),
                                       positions[i],
-                                      right_is_ready(stage) ? 1 : 0};
+                                      right_is_ready(stage),
+                                      !signals_[index].empty() && i + 1 < count_of(worker.tasks) &&
+                                          starts_with_burst(plan_.tasks[worker.tasks[i + 1]])};
       next = stages_[task.stage];
       next.task_at = pieces();
       append(std::vector{record});

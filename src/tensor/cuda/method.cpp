@@ -5,12 +5,15 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "tensor/compiler/speeds.h"
 #include "tensor/device/arguments.h"
 
 namespace onekernel::tensor {
 namespace {
 
 using device::kTaskBits;
+
+static_assert(kFewRows == device::kSkinnyRows && kMatmulSide == device::kTiledSide);
 
 constexpr int kWarpBits = 5;
 // A matmul counts its loops in 32 bits, with room to step past their ends.
@@ -23,15 +26,6 @@ constexpr int kWidestPanel = 2048;
 
 int bits_for(std::int64_t count) { return std::bit_width(static_cast<std::uint64_t>(count - 1)); }
 
-// Whether one of the reads under `root` is of neighbours along `along`, and also varies along `across`.
-bool reads_along(const Body& body, int root, Loop along, Loop across) {
-  return std::ranges::any_of(terms_under(body.terms, {root}), [&](int term) {
-    const auto* read = body.terms[term].as<term::Read>();
-    return read && body.terms[read->index].varies[across] &&
-           stride_along(body.terms, read->index, along) == 1;
-  });
-}
-
 // With `widens`, 16-bit floats may stay as they are for float32 factors.
 Factor factor_of(const Body& body, int term, Loop outer, bool widens) {
   if (const auto* read = body.terms[term].as<term::Read>()) {
@@ -43,7 +37,7 @@ Factor factor_of(const Body& body, int term, Loop outer, bool widens) {
       if (wide == 1) return {element, false, deep};
     }
   }
-  return {body.factors, !reads_along(body, term, outer, Loop::depth), std::nullopt};
+  return {body.factors, !reads_along(body.terms, term, outer, Loop::depth), std::nullopt};
 }
 
 // A team for the stats. Only the body's shape decides it, since it decides the order of their sums.
@@ -52,7 +46,7 @@ void choose_stats_team(const Body& body, Method& method) {
   method.team_bits =
       std::min(bits_for(ceil_div(std::max(body.extents[Loop::depth], columns), kMostAtOnce)), kTaskBits);
   const auto lies_across = [&](const Stat& stat) {
-    return reads_along(body, stat.term, Loop::row, Loop::depth);
+    return reads_along(body.terms, stat.term, Loop::row, Loop::depth);
   };
   if (columns > 1 || !std::ranges::all_of(body.stats, lies_across)) return;
   // Sixteen neighbouring rows fill a sector.
@@ -75,8 +69,13 @@ bool lay_out_skinny(const Body& body, int shared_bytes, const GpuSettings& setti
   const std::int64_t strips = (kSumsRoom / column_bytes - device::kSumsPadding) / device::kStripColumns;
   method.panel_columns = static_cast<int>(std::min<std::int64_t>(
       {strips * device::kStripColumns, round_up(method.most_columns, device::kStripColumns), kWidestPanel}));
-  const int ring_bytes = kWarps * settings.ring_slots *
-                         device::tile_bytes(right_size, method.right.along_depth, device::kStripColumns);
+  const std::int64_t tiles =
+      ceil_div(method.panel_columns, device::kStripColumns * (kWarps >> method.part_bits)) *
+      ceil_div(depth, tile_depth << method.part_bits);
+  method.holds_right = !settings.sizes_vary && method.right.pitch && tiles <= settings.ring_slots;
+  method.slots = method.holds_right ? static_cast<int>(tiles) : settings.ring_slots;
+  const int ring_bytes =
+      kWarps * method.slots * device::tile_bytes(right_size, method.right.along_depth, device::kStripColumns);
   method.stats_at = device::kScratchAt + ring_bytes;
   method.sums_at = method.stats_at + device::kSkinnyRows * 8 * std::max(count_of(body.stats), 1);
   method.left_at =
@@ -89,8 +88,8 @@ bool lay_out_skinny(const Body& body, int shared_bytes, const GpuSettings& setti
   method.rows_at_once = static_cast<int>(ceil_div(rows, ceil_div(rows, fitting)));
   method.scratch_end = method.left_at + method.rows_at_once * method.left_pitch;
   method.team_bits = kTaskBits - bits_for(rows);
-  // A warp needs no barrier for a stat.
-  if (!body.stats.empty() && depth <= kMostAtOnce << kWarpBits)
+  // A warp needs no barrier for a stat, which makes up for a second element in each thread.
+  if (!body.stats.empty() && depth <= 2 << kWarpBits)
     method.team_bits = std::min(method.team_bits, kWarpBits);
   method.path = Path::skinny;
   return true;
@@ -99,11 +98,12 @@ bool lay_out_skinny(const Body& body, int shared_bytes, const GpuSettings& setti
 Method choose_method(const Body& body, std::int64_t most_rows, std::int64_t most_columns, int shared_bytes,
                      const GpuSettings& settings) {
   Method method{.most_columns = most_columns, .scratch_end = device::kScratchAt};
-  if (body.kind == Kind::scatter) {
+  // With one update for each column, a scatter is a map whose addresses are data.
+  if (body.kind == Kind::scatter && (body.extents[Loop::depth] != 1 || body.combine)) {
     method.path = Path::scatter;
     return method;
   }
-  if (body.kind == Kind::map) {
+  if (body.kind != Kind::matmul) {
     // Narrow enough that a thread has several columns, unless there are too few rows for the other threads.
     const int wanted =
         std::max(bits_for(ceil_div(most_columns, kResultsAtOnce)), kTaskBits - bits_for(most_rows));

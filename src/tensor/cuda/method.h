@@ -27,6 +27,8 @@ struct Method {
   Factor right;
 
   // Of a skinny matmul.
+  int slots = 0;             // in each warp's ring
+  bool holds_right = false;  // whether those have room for a whole panel
   int rows_at_once = 0;
   int part_bits = 0;
   int panel_columns = 0;

@@ -2,7 +2,7 @@
 
 namespace onekernel::tensor {
 
-// How a plan's kernel is made and run. The first two are compiled into it. The defaults are estimates.
+// How a plan's kernel is made and run. The first two are compiled into it.
 struct GpuSettings {
   // Whether the source leaves every number open, so that other sizes can use the same kernel.
   bool sizes_vary = false;
@@ -12,8 +12,8 @@ struct GpuSettings {
   // How far ahead of its tasks a worker prefetches, or 0. More covers longer waits, until all workers' bytes
   // together no longer stay in L2.
   int prefetch_bytes = 128 << 10;
-  // A little above an SM's share of the memory's bandwidth.
-  int prefetch_bytes_per_cycle = 14;
+  // An SM's share of the memory's bandwidth. With more, the SMs that are ahead take it from the others.
+  int prefetch_bytes_per_cycle = 12;
   // After so many looks at its events a task gives up. Each is a round trip to L2.
   int wait_polls = 1 << 26;
 };

@@ -15,6 +15,9 @@ constexpr int kBlockThreads = kTaskThreads + 2 * kLanes;
 // What one asynchronous copy moves, and the alignment that it needs.
 constexpr int kPieceBytes = 16;
 
+// Whether what is copied will be read again soon. If not, it leaves L2 before what has only been prefetched.
+enum class Reuse : unsigned char { likely, none };
+
 // ---- Tables ----
 
 using Word = unsigned long long;
@@ -50,8 +53,9 @@ struct alignas(kPieceBytes) TaskRecord {
   int body;
   int waits;
   int signals;
-  int position;        // of its right operand, in bytes along the worker's spans
-  int right_is_ready;  // whether that may be read before the wait
+  int position;         // of its right operand, in bytes along the worker's spans
+  bool right_is_ready;  // whether that may be read before the wait
+  bool signals_first;   // whether the next task starts only once the signals have left
 };
 
 // Memory that a worker will read, for its prefetcher.
@@ -115,9 +119,10 @@ constexpr int kScratchAt = kTaskThreads * 8 + 128;
 // A tile holds a line of this many bytes of depth for each of its rows or columns, or the transpose of that.
 constexpr int kTileDepthBytes = 128;
 
-// Each line is padded by a piece, which puts eight of them in different banks.
+// Eight lines start in different banks: those along the depth are swizzled, and the others padded by a piece.
+// A copy into padded lines of 128 bytes would read some of L2's sectors twice.
 ONEKERNEL_SHARED constexpr int tile_bytes(int element_bytes, bool along_depth, int outer) {
-  return along_depth ? outer * (kTileDepthBytes + kPieceBytes)
+  return along_depth ? outer * kTileDepthBytes
                      : kTileDepthBytes / element_bytes * (outer * element_bytes + kPieceBytes);
 }
 

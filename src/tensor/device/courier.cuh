@@ -1,7 +1,8 @@
 // The courier: the warp that brings a worker's records, waits for its events and signals them.
 //
-// The task threads meet it once before their first task, once in each task that waits, and once after each
-// task. Its acquires come before such a meeting and its releases after one, so they cover the whole block.
+// The task threads meet it once before their first task, once in each task that waits, and once or twice
+// after each task. Its acquires come before such a meeting and its releases after one, so they cover the
+// whole block.
 #pragma once
 
 #include "tensor/device/task.cuh"
@@ -48,7 +49,9 @@ class Courier {
       for (int i = thread_.lane; i < record.signals; i += kLanes)
         release_increment(&launch_.counters[link_at(record.waits + i).counter].value);
       note(record, &TaskTimes::finished);
-      __syncwarp();
+      const bool signals_first = record.signals_first;
+      __syncwarp();  // after which the next fetch overwrites the record
+      if (signals_first) sync_with_courier();
     }
     if (thread_.lane == 0) launches = launch_number_;
   }
@@ -65,8 +68,9 @@ class Courier {
       int from = place.task_at + i;
       if (i >= kHead)
         from = i < kHead + place.stage_pieces ? place.stage_at + i - kHead : from - place.stage_pieces;
-      start_copy(to + i * kPieceBytes, reinterpret_cast<Word>(launch_.records) + from * Word{kPieceBytes},
-                 kPieceBytes);
+      start_copy<Reuse::likely>(to + i * kPieceBytes,
+                                reinterpret_cast<Word>(launch_.records) + from * Word{kPieceBytes},
+                                kPieceBytes);
     }
     group_copies();
   }

@@ -48,11 +48,18 @@ __device__ inline unsigned cycles() {
 
 // Starts to copy `bytes` of a piece from L2 to shared memory, and to fill the rest of it with zeros. Both
 // addresses are aligned to a piece.
+template <Reuse kReuse>
 __device__ inline void start_copy(int to, Word from, int bytes) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
-                   onekernel::device::shared_address(shared_memory) + to),
-               "l"(from), "r"(bytes)
-               : "memory");
+  const unsigned address = onekernel::device::shared_address(shared_memory) + to;
+  if constexpr (kReuse == Reuse::none) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(address),
+                 "l"(from), "r"(bytes), "l"(onekernel::device::streaming_policy())
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+  }
 }
 
 // Makes a group of the copies that this thread has started since the last one. It may be empty.

@@ -1,30 +1,32 @@
 // A matmul task of few rows, whose time is that of reading its right operand once.
 //
 // The left operand goes into shared memory whole, so its prologue is evaluated once. Beside what every matmul
-// has, the body gives Strip and kSlots for its Stream, and the layout of its scratch as numbers.
+// has, the body gives Strip, kSlots and kHoldsRight for its Stream, and the layout of its scratch as numbers.
 #pragma once
 
 #include "tensor/device/stream.cuh"
 
 namespace onekernel::tensor::device {
 
-// A team starts the copies of each row. It is not inlined, so that all bodies share its code.
+// It is not inlined, so that all bodies share its code.
 template <class T>
-__device__ __noinline__ void copy_left(Panel panel, InPlace<T> left, int team_bits) {
-  const Team team(Thread(), team_bits, 0);
+__device__ __noinline__ void copy_unaligned(int to, Word from, int first, int step, int length, int end) {
+#pragma unroll 4
+  for (int i = first; i < end; i += step)
+    shared_at<T>(to)[i] = i < length ? global_at<const T>(from)[i] : T{};
+}
+
+// A team starts the copies of each row.
+template <class T>
+__device__ __forceinline__ void copy_left(const Panel& panel, InPlace<T> left, const Team& team) {
   const int end = team.row < panel.rows ? (panel.left_pitch - kPieceBytes) / kSizeOf<T> : 0;
   const int row_at = panel.left_at + team.row * panel.left_pitch;
-  if (left.aligned()) {
+  if (!left.aligned())
+    return copy_unaligned<T>(row_at, left.address(team.row, 0), team.member, team.size(), panel.depth, end);
 #pragma unroll 1
-    for (int depth = team.member * left.kPerPiece; depth < end; depth += team.size() * left.kPerPiece)
-      left.copy_piece(row_at + depth * kSizeOf<T>, team.row, depth, panel.depth);
-    group_copies();
-    return;
-  }
-#pragma unroll 4
-  for (int depth = team.member; depth < end; depth += team.size())
-    *shared_at<T>(row_at + depth * kSizeOf<T>) =
-        depth < panel.depth ? *global_at<const T>(left.address(team.row, depth)) : T{};
+  for (int depth = team.member * left.kPerPiece; depth < end; depth += team.size() * left.kPerPiece)
+    left.template copy_piece<Reuse::likely>(row_at + depth * kSizeOf<T>, team.row, depth, panel.depth);
+  group_copies();
 }
 
 // It also leaves each row's stats in shared memory, for the epilogue.
@@ -68,14 +70,19 @@ __device__ __forceinline__ void run_panel(Task& task, const Panel& panel, Point<
   using Right = typename Body::Right;
   using RightTile = Tile<typename Right::Stored, Right::kAlongDepth, kStripColumns>;
   using RightStream = Stream<RightTile, typename Body::Strip, Body::kSlots>;
-  const bool is_ready = task.record().right_is_ready != 0;
+  const bool is_ready = task.record().right_is_ready;
   if (waits && !is_ready) task.wait();
   const auto right = source_of<Body, Right, false>(task, origin, 0);
-  if constexpr (Right::kInPlace) RightStream::start(panel, right);
+  if constexpr (Body::kHoldsRight) {
+    RightStream::start_held(panel, right);
+  } else if constexpr (Right::kInPlace) {
+    RightStream::start(panel, right);
+  }
   if (waits && is_ready) task.wait();
   // Before the epilogue's reads, since a call waits for those that are under way.
   if constexpr (Body::Left::kInPlace)
-    if (brings_left) copy_left(panel, Body::Left::lines(task, origin), Body::team_bits(task));
+    if (brings_left)
+      copy_left(panel, Body::Left::lines(task, origin), Team(task.thread, Body::team_bits(task), 0));
 
   const int parts = lesser(1 << panel.part_bits, (panel.depth + RightTile::kDepth - 1) / RightTile::kDepth);
   const int results = panel.rows * panel.columns;
@@ -88,15 +95,13 @@ __device__ __forceinline__ void run_panel(Task& task, const Panel& panel, Point<
     const auto reads = Body::Result::fetch(task, at);
     // Here, so that the epilogue's first reads are on their way meanwhile.
     if (first == 0) {
-      if (brings_left) {
-        if constexpr (Body::Left::kInPlace) {
-          wait_for_copies<0>();
-        } else {
-          evaluate_left<Body>(task, panel, origin);
-        }
-      }
+      if constexpr (!Body::Left::kInPlace)
+        if (brings_left) evaluate_left<Body>(task, panel, origin);
+      if (Body::kHoldsRight || (Body::Left::kInPlace && brings_left)) wait_for_copies<0>();
       sync_task_threads();  // which also ends the last panel's reads of the sums
-      if constexpr (Right::kInPlace) {
+      if constexpr (Body::kHoldsRight) {
+        RightStream::finish_held(panel);
+      } else if constexpr (Right::kInPlace) {
         RightStream::finish(panel, right);
       } else {
         RightStream::evaluate(panel, right);

@@ -170,7 +170,27 @@ class Stream {
     });
   }
 
-  // In place of both, for an operand that is evaluated.
+  // In place of both, if the ring holds all tiles. The copies must land in between. With the panel's numbers
+  // known, these come to a few instructions.
+  __device__ __forceinline__ static void start_held(const Panel& panel, const Lines& right) {
+    const Stream stream(panel);
+    Cursor ahead = stream.first_;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot, stream.advance(ahead))
+      if (ahead.column < panel.columns) stream.fill(right, ahead, slot);
+    group_copies();
+    stream.report(panel.columns * panel.depth);
+  }
+
+  __device__ __forceinline__ static void finish_held(const Panel& panel) {
+    const Stream stream(panel);
+    int slot = 0;
+    stream.for_each_tile([&](Strip& strip, const Share& share, Cursor now) {
+      strip.add(panel, share, stream.tile(slot++), now.depth);
+    });
+  }
+
+  // In place of either pair, for an operand that is evaluated.
   template <class Source>
   __device__ __forceinline__ static void evaluate(const Panel& panel, const Source& right) {
     const Stream stream(panel);
@@ -202,15 +222,23 @@ class Stream {
       cursor = {cursor.column + (kWarps >> panel_.part_bits) * kStripColumns, first_.depth};
   }
 
-  // One group of copies, even past the end, so that the groups can be counted.
-  __device__ __forceinline__ void request(const Lines& right, Cursor& cursor, int slot) const {
-    if (cursor.column < panel_.columns) right.template fill<kLanes>(tile(slot), thread_.lane, window(cursor));
-    group_copies();
-    advance(cursor);
-    const int requested =
-        lesser(cursor.column * panel_.depth + cursor.depth * kStripColumns, panel_.columns * panel_.depth);
+  __device__ __forceinline__ void fill(const Lines& right, Cursor cursor, int slot) const {
+    right.template fill<kLanes, Reuse::none>(tile(slot), thread_.lane, window(cursor));
+  }
+
+  // Tells the prefetcher how many of the panel's elements have been asked for.
+  __device__ void report(int requested) const {
     if (thread_.index == 0)
       control().position = panel_.position + requested * sizeof(typename AnyTile::Stored);
+  }
+
+  // One group of copies, even past the end, so that the groups can be counted.
+  __device__ __forceinline__ void request(const Lines& right, Cursor& cursor, int slot) const {
+    if (cursor.column < panel_.columns) fill(right, cursor, slot);
+    group_copies();
+    advance(cursor);
+    report(
+        lesser(cursor.column * panel_.depth + cursor.depth * kStripColumns, panel_.columns * panel_.depth));
   }
 
   template <class Add>

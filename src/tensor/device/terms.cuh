@@ -90,6 +90,13 @@ __device__ inline Integer modulo(Integer a, Integer b) {
   return static_cast<Integer>(static_cast<Word>(a) % static_cast<Word>(b));
 }
 
+// Exactly a / b. CUDA's division takes a long way round for a zero, which is most of a masked softmax.
+__device__ inline float divided(float a, float b) {
+  const bool is_zero = a == 0 && fabsf(b) >= 0x1p-126F;
+  const float result = (is_zero ? 1 : a) / b;
+  return is_zero ? a * result : result;
+}
+
 // One step of each of a stage's loops.
 template <class Index>
 struct Point {

@@ -32,7 +32,8 @@ struct Tile {
   int at;  // in shared memory
 
   [[nodiscard]] __device__ int in_line(int line, int element) const {
-    return at + line * (kBytes / kLines) + element * kSizeOf<T>;
+    const int swizzle = kAlongDepth ? (line & 7) * kPieceBytes : 0;
+    return at + line * (kBytes / kLines) + (element * kSizeOf<T> ^ swizzle);
   }
   [[nodiscard]] __device__ int offset(int outer, int depth) const {
     return kAlongDepth ? in_line(outer, depth) : in_line(depth, outer);
@@ -72,13 +73,14 @@ struct InPlace {
   }
 
   // The piece that starts at element `first` of an aligned line of `length` elements, which may be none.
+  template <Reuse kReuse>
   __device__ __forceinline__ void copy_piece(int to, int line, int first, int length) const {
     const int bytes = clamped(length - first, kPerPiece + 1) * kSizeOf<T>;
-    start_copy(to, bytes == 0 ? origin : address(line, first), bytes);
+    start_copy<kReuse>(to, bytes == 0 ? origin : address(line, first), bytes);
   }
 
   // By kThreads threads. The tile is there once their copies have landed.
-  template <int kThreads, class AnyTile>
+  template <int kThreads, Reuse kReuse = Reuse::likely, class AnyTile>
   __device__ __forceinline__ void fill(AnyTile tile, int thread, Window window) const {
     constexpr bool kAlongDepth = AnyTile::kAlongDepth;
     const InPlace corner{
@@ -96,11 +98,12 @@ struct InPlace {
       const Word from = corner.address(line, first);
 #pragma unroll
       for (int i = 0; i < AnyTile::kLines; i += kStep)
-        start_copy(tile.in_line(line + i, first), from + static_cast<Word>(i * pitch), kPieceBytes);
+        start_copy<kReuse>(tile.in_line(line + i, first), from + static_cast<Word>(i * pitch), kPieceBytes);
     } else {
 #pragma unroll
       for (int i = 0; i < AnyTile::kLines; i += kStep)
-        corner.copy_piece(tile.in_line(line + i, first), line + i, first, line + i < lines ? length : 0);
+        corner.template copy_piece<kReuse>(tile.in_line(line + i, first), line + i, first,
+                                           line + i < lines ? length : 0);
     }
   }
 

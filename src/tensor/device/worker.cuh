@@ -99,8 +99,10 @@ __device__ __forceinline__ void run_tasks(const Launch& launch, RunBody run_body
     if (threadIdx.x == 0) control().position = record.position;
     if (run_body(record.body, at)) store_to_host(&launch.mailbox->failed_stage, record.stage + 1);
     more = record.next.task_pieces > 0;
+    const bool signals_first = record.signals_first;
     __syncwarp();
     sync_with_courier();
+    if (signals_first) sync_with_courier();
   }
   if (threadIdx.x == 0) control().position = Prefetcher::kFinished;
 }

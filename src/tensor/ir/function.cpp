@@ -1,5 +1,7 @@
 #include "tensor/ir/function.h"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 namespace onekernel::tensor {
@@ -23,6 +25,13 @@ const Entry& entry(Function function) {
 std::string_view name_of(Function function) { return entry(function).name; }
 int arity(Function function) { return entry(function).operands; }
 Domain domain_of(Function function) { return entry(function).domain; }
+
+bool is_long_function(Function function) {
+  using enum Function;
+  constexpr std::array kLong = {log,  log2, log10, log1p, erf,  erfc,  sin,   cos,   tan,   asin,
+                                acos, atan, sinh,  cosh,  tanh, asinh, acosh, atanh, atan2, power};
+  return std::ranges::find(kLong, function) != kLong.end();
+}
 
 bool is_reduction(Function function) {
   return function == Function::add || function == Function::multiply || function == Function::maximum ||

@@ -41,6 +41,8 @@ enum class Domain : std::uint8_t { floats, integers, all, comparison };
 std::string_view name_of(Function function);
 int arity(Function function);
 Domain domain_of(Function function);
+// Whether it takes tens of instructions, as a series does.
+bool is_long_function(Function function);
 
 // A reduction is named by the function that combines two values: add, multiply, maximum or minimum.
 bool is_reduction(Function function);

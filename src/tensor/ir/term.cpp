@@ -26,13 +26,15 @@ std::vector<int> inputs_of(const term::Operation& operation) {
       operation);
 }
 
-std::vector<int> terms_under(const std::vector<Term>& terms, const std::vector<int>& roots) {
+std::vector<int> terms_under(const std::vector<Term>& terms, const std::vector<int>& roots,
+                             const std::function<bool(int)>& is_leaf) {
   std::vector<bool> used(terms.size());
   for (const int root : roots) used[root] = true;
   std::vector<int> found;
   for (int i = count_of(terms) - 1; i >= 0; --i) {
     if (!used[i]) continue;
     found.push_back(i);
+    if (is_leaf && is_leaf(i)) continue;
     for (const int input : inputs_of(terms[i].operation)) used[input] = true;
   }
   std::ranges::reverse(found);
@@ -88,6 +90,13 @@ std::optional<std::int64_t> stride_along(const std::vector<Term>& terms, int ind
     total += *stride * factor;
   }
   return total;
+}
+
+bool reads_along(const std::vector<Term>& terms, int root, Loop along, Loop across) {
+  return std::ranges::any_of(terms_under(terms, {root}), [&](int term) {
+    const auto* read = terms[term].as<term::Read>();
+    return read && terms[read->index].varies[across] && stride_along(terms, read->index, along) == 1;
+  });
 }
 
 }  // namespace onekernel::tensor

@@ -118,8 +118,10 @@ struct Term {
 // The terms that an operation takes.
 std::vector<int> inputs_of(const term::Operation& operation);
 
-// The terms that `roots` are computed from, themselves included, in order. Stat and Product are leaves.
-std::vector<int> terms_under(const std::vector<Term>& terms, const std::vector<int>& roots);
+// The terms that `roots` are computed from, themselves included, in order. Stat and Product are leaves, and
+// so is any term that `is_leaf` accepts.
+std::vector<int> terms_under(const std::vector<Term>& terms, const std::vector<int>& roots,
+                             const std::function<bool(int)>& is_leaf = {});
 
 // Bounds of an index that hold while every loop stays in its part of `box`, which is not empty.
 Interval bounds_of(const term::Operation& index, const std::function<Interval(int)>& of_term,
@@ -129,6 +131,9 @@ std::vector<Interval> bounds_within(const std::vector<Term>& terms, const PerLoo
 
 // How much an index grows with each step of `loop`, if that is the same everywhere.
 std::optional<std::int64_t> stride_along(const std::vector<Term>& terms, int index, Loop loop);
+
+// Whether one of the reads under `root` is of neighbours along `along`, and also varies along `across`.
+bool reads_along(const std::vector<Term>& terms, int root, Loop along, Loop across);
 
 std::string to_string(const term::Operation& operation);
 

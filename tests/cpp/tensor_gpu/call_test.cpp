@@ -135,7 +135,15 @@ TEST(TensorCall, ReportsABadIndexAtTheNextLaunchAndThenWorks) {
 }
 
 TEST(TensorCall, EndsAndNamesTheTaskIfAWaitLastsTooLong) {
-  const Case of = small_case({.wait_polls = 1});
+  // One task goes through a long scatter by itself, and the tasks of both workers wait for it.
+  Graph graph;
+  const Value places = graph.constant(std::int64_t{0}, {Element::int64, {2048}});
+  const Value total = graph.scatter(dense_input(graph, Element::float32, {1}), 0, places,
+                                    dense_input(graph, Element::float32, {2048}), Function::add);
+  graph.set_scope("head");
+  dense_output(graph, graph.apply(Function::add, {graph.expand(total, {4096}),
+                                                  dense_input(graph, Element::float32, {4096})}));
+  const Case of = make_case(std::move(graph), 2, {.grain = 1e-2}, {.wait_polls = 1});
   const auto call = make_call(of);
   const Placed placed(random_memory(of.graph, 0), call->workspace_bytes());
   // An event may have happened by the first look, but not every time.
@@ -145,7 +153,7 @@ TEST(TensorCall, EndsAndNamesTheTaskIfAWaitLastsTooLong) {
       std::ignore = placed.read();
     }
   };
-  EXPECT_TRUE(throws<DeviceError>(launch_often, "(head, rows 0-2"));
+  EXPECT_TRUE(throws<DeviceError>(launch_often, "(head, rows 0-1"));
   EXPECT_TRUE(testing::matches_oracle(small_case()));
 }
 

@@ -161,7 +161,7 @@ TEST(TensorKernel, MultipliesRowsThatDoNotFitInSharedMemory) {
   std::vector<Case> cases;
   for (const bool has_stats : {false, true})
     cases.push_back(make_case(matmuls(Element::float32, Form::along_depth, Form::along_depth,
-                                      {{2, 7, 1000, 20}, {1, 1, 5000, 3}}, has_stats),
+                                      {{2, 7, 1000, 20}, {1, 1, 7000, 3}}, has_stats),
                               2, {.grain = 4}, {}, 110 << 10));
   EXPECT_THAT(methods_of(cases), Contains(Field(&Method::rows_at_once, AllOf(Gt(1), Lt(7)))));
   EXPECT_THAT(methods_of(cases), Contains(Field(&Method::path, Path::tiled)));

@@ -67,7 +67,12 @@ def run(module, *inputs, device="cpu"):
             translator.graph.output(result.value, results[i].stride())
             arguments.append(results[i])
     place = torch.empty(0, device=device).device
-    launcher(translator.graph, place, sizes_vary=False)([x.data_ptr() for x in arguments])
+    launch, addresses = launcher(translator.graph, place, sizes_vary=False), [x.data_ptr() for x in arguments]
+    launch(addresses)
+    if place.type == "cuda":
+        # There, it is the next launch that raises what a kernel has found.
+        torch.cuda.synchronize()
+        launch(addresses)
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
 

@@ -113,7 +113,8 @@ struct alignas(kPieceBytes) Piece {
   unsigned short numbers[8];
 };
 
-inline void start_copy(int to, Word from, int bytes) {
+template <Reuse>
+void start_copy(int to, Word from, int bytes) {
   emulator::start_copy(reinterpret_cast<char*>(shared_at<Piece>(to)), global_at<const char>(from), bytes);
 }
 using emulator::group_copies;
