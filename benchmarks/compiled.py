@@ -137,7 +137,7 @@ def time_host(device: str) -> Result:
         "unlaunched_us": torch.compile(model, backend="onekernel", mode="reduce-overhead"),
         "us": torch.compile(model, backend="onekernel"),
     }
-    with mock.patch("onekernel.backend._kernel.launcher", return_value=len):
+    with mock.patch("onekernel.backend._kernel.launcher", return_value=id):
         functions["unlaunched_us"](x)
     times: dict[str, list[float]] = {name: [] for name in functions}
     # A run is too short to fill the GPU's queue of launches, and few are interrupted by other processes.
@@ -207,13 +207,10 @@ def parse_arguments() -> argparse.Namespace:
         "--kernel", type=json.loads, default={}, metavar="JSON", help="the GPU kernel's settings"
     )
     parser.add_argument("--untuned", action="store_true", help="leave Inductor's matmuls to cuBLAS")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come")
-    arguments = parser.parse_args()
+    arguments = decode.parse_with_output(parser)
     for name in arguments.workloads:
         if name not in names:
             parser.error(f"there is no workload {name!r} (there are: {', '.join(names)})")
-    if arguments.output is not None and (arguments.output.is_dir() or not arguments.output.parent.is_dir()):
-        parser.error(f"--output {arguments.output} must name a file in a folder that exists")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU: pass --device cpu")
     arguments.workloads = arguments.workloads or names

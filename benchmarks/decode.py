@@ -78,6 +78,15 @@ def report(results: Results, baseline_title: str | None) -> str:
     return "\n".join(lines)
 
 
+def parse_with_output(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds --output, and checks it before anything is measured."""
+    parser.add_argument("--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come")
+    arguments = parser.parse_args()
+    if arguments.output is not None and (arguments.output.is_dir() or not arguments.output.parent.is_dir()):
+        parser.error(f"--output {arguments.output} must name a file in a folder that exists")
+    return arguments
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -90,13 +99,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-baseline", action="store_true", help="leave out PyTorch")
     parser.add_argument("--untuned", action="store_true", help="leave the baseline's matmuls to cuBLAS")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one measurement")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come")
-    arguments = parser.parse_args()
+    arguments = parse_with_output(parser)
     for name in arguments.presets:
         if name not in ALL_PRESETS:
             parser.error(f"there is no preset {name!r} (there are: {', '.join(ALL_PRESETS)})")
-    if arguments.output is not None and (arguments.output.is_dir() or not arguments.output.parent.is_dir()):
-        parser.error(f"--output {arguments.output} must name a file in a folder that exists")
     return arguments
 
 

@@ -10,14 +10,16 @@
 
 namespace onekernel::python {
 
-// As PyTorch's data_ptr() gives them.
-using Addresses = std::vector<std::uintptr_t>;
+// Of a call's arguments. They pass from a signature to a launch without becoming Python's integers.
+struct Addresses {
+  Addresses() = default;
+  // As PyTorch's data_ptr() gives them.
+  explicit Addresses(const std::vector<std::uintptr_t>& integers) : pointers(integers.size()) {
+    std::ranges::transform(integers, pointers.begin(), std::bit_cast<void*, std::uintptr_t>);
+  }
 
-inline std::vector<void*> pointers_to(const Addresses& addresses) {
-  std::vector<void*> pointers(addresses.size());
-  std::ranges::transform(addresses, pointers.begin(), std::bit_cast<void*, std::uintptr_t>);
-  return pointers;
-}
+  std::vector<void*> pointers;
+};
 
 void bind_dlpack(const nanobind::module_& m);
 void bind_tensor(nanobind::module_& m);

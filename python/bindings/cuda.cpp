@@ -92,7 +92,7 @@ void bind_cuda(nb::module_& m) {
           "launch",
           [](GpuCall& call, const Addresses& addresses, std::uintptr_t workspace, std::uintptr_t stream,
              std::uintptr_t trace) {
-            call.launch(pointers_to(addresses), std::bit_cast<void*>(workspace), std::bit_cast<void*>(stream),
+            call.launch(addresses.pointers, std::bit_cast<void*>(workspace), std::bit_cast<void*>(stream),
                         std::bit_cast<tensor::device::TaskTimes*>(trace));
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg("trace") = 0, WithoutGil())

@@ -68,7 +68,22 @@ void bind_graph(nb::module_& m) {
       .def("__str__", [](const Graph& graph) { return to_string(graph); });
 }
 
+void bind_addresses(nb::module_& m) {
+  nb::class_<Addresses>(m, "Addresses")
+      .def(nb::init_implicit<std::vector<std::uintptr_t>>())
+      .def("append",
+           [](Addresses& addresses, std::uintptr_t address) {
+             addresses.pointers.push_back(std::bit_cast<void*>(address));
+           })
+      .def("__iter__", [](const Addresses& addresses) {
+        nb::list integers;
+        for (void* pointer : addresses.pointers) integers.append(std::bit_cast<std::uintptr_t>(pointer));
+        return nb::iter(integers);
+      });
+}
+
 void bind_plan(nb::module_& m) {
+  using tensor::CpuPlan;
   using tensor::Plan;
   nb::class_<Plan>(m, "Plan")
       .def(
@@ -84,13 +99,21 @@ void bind_plan(nb::module_& m) {
       .def("print_stages", [](const Plan& plan) { return to_string(plan.program); })
       .def("print_plan", [](const Plan& plan) { return to_string(plan); });
 
+  nb::class_<CpuPlan, Plan>(m, "CpuPlan")
+      .def(
+          "__init__",
+          [](CpuPlan* plan, const tensor::Graph& graph, int workers) {
+            new (plan) CpuPlan(tensor::compile(graph, {"cpu", workers}));
+          },
+          nb::call_guard<nb::gil_scoped_release>());
+
   nb::class_<tensor::CpuWorkers>(m, "CpuWorkers")
       .def(nb::init<int>())
       .def_prop_ro("size", &tensor::CpuWorkers::size)
       .def(
           "call",
-          [](tensor::CpuWorkers& workers, const Plan& plan, const Addresses& addresses) {
-            workers.call(plan, pointers_to(addresses));
+          [](tensor::CpuWorkers& workers, const CpuPlan& plan, const Addresses& addresses) {
+            workers.call(plan, addresses.pointers);
           },
           nb::call_guard<nb::gil_scoped_release>());
 }
@@ -101,6 +124,7 @@ void bind_tensor(nb::module_& m) {
   bind_enum<Element>(m, "Element", tensor::kElements);
   bind_enum<Function>(m, "Function", tensor::kFunctions);
   bind_graph(m);
+  bind_addresses(m);
   bind_plan(m);
 }
 

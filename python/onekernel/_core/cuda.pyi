@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from onekernel._core.tensor import Graph, Plan
+from onekernel._core.tensor import Addresses, Graph, Plan
 
 class Call:
     def __init__(
@@ -18,7 +18,9 @@ class Call:
     def workspace_bytes(self) -> int: ...
     @property
     def plan(self) -> Plan: ...
-    def launch(self, addresses: Sequence[int], workspace: int, stream: int, /, trace: int = 0) -> None: ...
+    def launch(
+        self, addresses: Addresses | Sequence[int], workspace: int, stream: int, /, trace: int = 0
+    ) -> None: ...
     def check(self) -> None: ...
 
 class Built:

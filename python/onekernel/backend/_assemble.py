@@ -47,7 +47,7 @@ class Work:
 
 
 # Takes the values of a Work's tensors and numbers, and returns its outputs.
-KernelCall = Callable[[list[torch.Tensor], tuple[Any, ...]], list[torch.Tensor]]
+KernelCall = Callable[[Sequence[torch.Tensor], tuple[Any, ...]], list[torch.Tensor]]
 
 
 def assemble(
@@ -80,9 +80,12 @@ def assemble(
         outputs, stored = uses.leaving(index)
         if outputs or stored:
             work = uses.work_of(segment, outputs)
-            kernel = _picking([positions[it] for it in work.tensors if it in positions], make_kernel(work))
-            others = [make(it) for it in work.tensors if it not in positions]
-            call = result.call_function(kernel, (inputs, others, tuple(map(make, work.numbers))))
+            taken = [positions[it] for it in work.tensors if it in positions]
+            others = tuple(make(it) for it in work.tensors if it not in positions)
+            tensors = inputs
+            if others or taken != list(range(len(positions))):
+                tensors = result.call_function(_picker(taken), (inputs, others))
+            call = result.call_function(make_kernel(work), (tensors, tuple(map(make, work.numbers))))
             for position, node in enumerate(outputs):
                 made[node] = result.call_function(operator.getitem, (call, position))
         made |= {value: make(target) for value, target in stored.items()}
@@ -91,21 +94,21 @@ def assemble(
     return function
 
 
-def _picking(positions: list[int], call: KernelCall) -> Callable[..., list[torch.Tensor]]:
-    """Gives a kernel the inputs at these positions, and then others. A variable for each weight would make a
-    frame so large that CPython often maps memory for it on every call."""
-    pick = (
-        operator.itemgetter(*positions)
-        if len(positions) > 1
-        else lambda inputs: [inputs[i] for i in positions]
+def _picker(positions: list[int]) -> Callable[..., Sequence[torch.Tensor]]:
+    """Gives the inputs at these positions, and then others. A variable for each weight would make a frame so
+    large that CPython often maps memory for it on every call."""
+    first = min(positions, default=0)
+    in_a_row = positions == list(range(first, first + len(positions)))
+    take = (
+        operator.itemgetter(slice(first, first + len(positions)))
+        if in_a_row
+        else operator.itemgetter(*positions)
     )
 
-    def kernel(
-        inputs: Sequence[Any], others: list[torch.Tensor], numbers: tuple[Any, ...]
-    ) -> list[torch.Tensor]:
-        return call([*pick(inputs), *others], numbers)
+    def pick(inputs: Sequence[Any], others: tuple[torch.Tensor, ...]) -> Sequence[torch.Tensor]:
+        return tuple(take(inputs)) + others
 
-    return kernel
+    return pick
 
 
 class _Uses:

@@ -93,7 +93,7 @@ class _Recorder:
         torch.autograd.grad(roots, list(self._leaves.values()), seeds, allow_unused=True)
 
     def _kernel(self, work: Work) -> KernelCall:
-        def call(tensors: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+        def call(tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
             try:
                 self.plans.append(self._plan(work, translate(work, tensors, numbers).graph))
             except Unsupported as error:

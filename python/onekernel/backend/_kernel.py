@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from onekernel._core import dlpack, tensor
 from onekernel._errors import InputError, one_line
 from onekernel.backend._assemble import Work
 from onekernel.backend._fallback import Fallback
-from onekernel.backend._launch import Launch, Settings, launcher
+from onekernel.backend._launch import Launch, Settings, allocator, launcher
 from onekernel.backend._nodes import has_symbolic_layout, strides_like, value_of, written_by
 from onekernel.capture import Handle, Translator, Unsupported
 
@@ -31,7 +31,7 @@ class Translation:
     numbers: list[tuple[int, Any]]  # the outputs that are not tensors, and their positions among all
 
 
-def translate(work: Work, tensors: list[Tensor], numbers: tuple[Any, ...]) -> Translation:
+def translate(work: Work, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Translation:
     translator = Translator()
     values: dict[Node, Any] = dict(zip(work.numbers, numbers, strict=True))
     values |= {node: translator.input(it) for node, it in zip(work.tensors, tensors, strict=True)}
@@ -48,7 +48,7 @@ def translate(work: Work, tensors: list[Tensor], numbers: tuple[Any, ...]) -> Tr
     return translation
 
 
-def evaluate(work: Work, tensors: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+def evaluate(work: Work, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
     """The same work, in PyTorch."""
     values = dict(zip(work.tensors + work.numbers, [*tensors, *numbers], strict=True))
     with torch.no_grad(), torch._C._DisableAutocast():
@@ -84,11 +84,12 @@ class Kernel:
         self._varying = [i for i, it in enumerate(traced) if has_symbolic_layout(it)]
         self._foreign = [i for i, it in enumerate(traced) if it.device != work.device]
         self._sizes_vary = sizes_vary(work)
+        self._allocate = allocator(work.device)
         self._constants: dict[int, Tensor] = {}
         self._plans: dict[object, _Planned] = {}
         self._planning = threading.Lock()
 
-    def call(self, given: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+    def call(self, given: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         """Every call passes through here, so it does nothing in Python for each weight."""
         tensors = self._on_device(given) if self._foreign else given
         key = None
@@ -105,10 +106,9 @@ class Kernel:
         if self._written and (pairs := planned.signature.overlaps(addresses)):
             self._check_disjoint(tensors, pairs)
 
-        device = self._work.device
         outputs = []
         for sizes, strides, dtype in planned.tensors:
-            output = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+            output = self._allocate(sizes, strides, dtype)
             outputs.append(output)
             addresses.append(output.data_ptr())
         planned.launch(addresses)
@@ -116,7 +116,7 @@ class Kernel:
             outputs.insert(position, number)
         return outputs
 
-    def _on_device(self, given: list[Tensor]) -> list[Tensor]:
+    def _on_device(self, given: Sequence[Tensor]) -> list[Tensor]:
         """Brings over the single numbers and constants that are on the CPU."""
         tensors, device = list(given), self._work.device
         for i in self._foreign:
@@ -134,8 +134,8 @@ class Kernel:
         return tensors
 
     def _plan(
-        self, key: object, tensors: list[Tensor], numbers: tuple[Any, ...]
-    ) -> tuple[_Planned, list[int]]:
+        self, key: object, tensors: Sequence[Tensor], numbers: tuple[Any, ...]
+    ) -> tuple[_Planned, tensor.Addresses]:
         with self._planning:
             planned = self._plans.get(key)
             if planned is None or planned.signature.addresses(tensors) is None:
@@ -155,7 +155,7 @@ class Kernel:
         assert addresses is not None
         return planned, addresses
 
-    def _check_as_traced(self, tensors: list[Tensor]) -> None:
+    def _check_as_traced(self, tensors: Sequence[Tensor]) -> None:
         """Other strides only need another plan, but the graph itself depends on the rest."""
         for node, found in zip(self._work.tensors, tensors, strict=True):
             traced = value_of(node)
@@ -169,7 +169,7 @@ class Kernel:
                     "which Dynamo did not notice: call torch.compiler.reset() after converting a module"
                 )
 
-    def _check_disjoint(self, tensors: list[Tensor], pairs: list[tuple[int, int]]) -> None:
+    def _check_disjoint(self, tensors: Sequence[Tensor], pairs: list[tuple[int, int]]) -> None:
         """Spans may meet where elements do not, as the columns of one matrix do."""
         for written, other in pairs:
             a, b = tensors[written], tensors[other]

@@ -8,20 +8,15 @@
 #include "base/util.h"
 #include "cpu/order.h"
 #include "tensor/cpu/task.h"
+#include "tensor/plan/arguments.h"
 
 namespace onekernel::tensor {
 namespace {
 
 std::vector<void*> find_tensors(const Plan& plan, std::span<void* const> arguments, std::byte* workspace) {
   const Program& program = plan.program;
-  require(count_of(arguments) == program.arguments, "the call has {} arguments instead of {}",
-          arguments.size(), program.arguments);
+  check_arguments(program, arguments);
   std::vector<void*> tensors(arguments.begin(), arguments.end());
-  for (int i = 0; i < program.arguments; ++i)
-    require(program.tensors[i].size == 0 ||
-                (tensors[i] != nullptr &&
-                 reinterpret_cast<std::uintptr_t>(tensors[i]) % size_of(program.tensors[i].element) == 0),
-            "argument {} has no memory, or does not start on a whole element", i);
   for (int i = program.arguments; i < count_of(program.tensors); ++i)
     tensors.push_back(workspace + plan.offsets[i]);
   return tensors;
@@ -40,9 +35,11 @@ void run(const Plan& plan, int index, const std::vector<void*>& tensors, cpu::Sc
 
 }  // namespace
 
+CpuPlan::CpuPlan(Plan plan) : Plan(std::move(plan)), signals(cpu::events_by_producer(*this)) {}
+
 CpuWorkers::CpuWorkers(int count) : team_(std::max(count, 1)), scratch_(team_.size()) {}
 
-void CpuWorkers::call(const Plan& plan, std::span<void* const> arguments) {
+void CpuWorkers::call(const CpuPlan& plan, std::span<void* const> arguments) {
   require(count_of(plan.workers) <= size(), "the plan has {} workers, and there are {}", plan.workers.size(),
           size());
   const std::scoped_lock turn(turn_);
@@ -58,7 +55,6 @@ void CpuWorkers::call(const Plan& plan, std::span<void* const> arguments) {
     for (const int task : plan.workers[0].tasks) run(plan, task, tensors, scratch_[0]);
   if (plan.workers.size() <= 1) return;
 
-  const std::vector<std::vector<int>> signals = cpu::events_by_producer(plan);
   std::vector<cpu::Counter> events(plan.events.size());
   // A task that fails still signals, so that the call ends. The earliest failure is the cause of the others.
   std::vector<std::exception_ptr> failures(plan.tasks.size());
@@ -74,7 +70,7 @@ void CpuWorkers::call(const Plan& plan, std::span<void* const> arguments) {
       } catch (...) {
         failures[task] = std::current_exception();
       }
-      for (const int event : signals[task]) events[event].arrive(goal(event));
+      for (const int event : plan.signals[task]) events[event].arrive(goal(event));
     }
   });
   for (const std::exception_ptr& failure : failures)

@@ -10,6 +10,13 @@
 
 namespace onekernel::tensor {
 
+// A plan with what the workers look up in every call of it.
+struct CpuPlan : Plan {
+  CpuPlan(Plan plan);  // NOLINT(google-explicit-constructor): a plan that is called once needs no name
+
+  std::vector<std::vector<int>> signals;  // for each task, the events that it is a producer of
+};
+
 // Workers that any number of plans share. Their calls take turns.
 class CpuWorkers {
  public:
@@ -19,7 +26,7 @@ class CpuWorkers {
 
   // `arguments` has the address of each of the graph's. The plan must have no more workers than this.
   // Throws InputError if an index was out of range: the results then mean nothing.
-  void call(const Plan& plan, std::span<void* const> arguments);
+  void call(const CpuPlan& plan, std::span<void* const> arguments);
 
  private:
   std::mutex turn_;

@@ -5,6 +5,7 @@
 #include "base/check.h"
 #include "base/util.h"
 #include "cuda/cuda_backend.h"
+#include "tensor/plan/arguments.h"
 
 namespace onekernel::tensor {
 namespace {
@@ -117,20 +118,11 @@ device::Counter* GpuCall::counters_for(void* workspace, const cuda::Stream& stre
 void GpuCall::launch(std::span<void* const> arguments, void* workspace, void* stream_handle,
                      device::TaskTimes* trace) {
   check();
-  const Program& program = plan_.program;
-  require(count_of(arguments) == program.arguments, "the call has {} arguments instead of {}",
-          arguments.size(), program.arguments);
+  check_arguments(plan_.program, arguments);
   if (!function_) return;
   const cuda::Function& function = *function_;
   require(workspace != nullptr && reinterpret_cast<std::uintptr_t>(workspace) % kWorkspaceAlignment == 0,
           "the workspace must start at a multiple of {} bytes", kWorkspaceAlignment);
-  std::vector<void*> bases(arguments.size() + 1, workspace);
-  for (int i = 0; i < program.arguments; ++i) {
-    const Tensor& tensor = program.tensors[i];
-    const auto address = reinterpret_cast<std::uintptr_t>(bases[i + 1] = arguments[i]);
-    require(tensor.size == 0 || (address != 0 && (address & (size_of(tensor.element) - 1)) == 0),
-            "argument {} has no memory, or does not start on a whole element", i);
-  }
 
   const auto entered = device_.context_.enter();
   const cuda::Stream stream = cuda::Stream::borrowed(stream_handle);
@@ -141,7 +133,9 @@ void GpuCall::launch(std::span<void* const> arguments, void* workspace, void* st
   device::Launch launch = launch_;
   launch.counters = counters_for(workspace, stream);
   launch.trace = trace;
-  std::array<void*, 2> parameters{&launch, bases.data()};
+  bases_.assign(1, workspace);
+  bases_.insert(bases_.end(), arguments.begin(), arguments.end());
+  std::array<void*, 2> parameters{&launch, bases_.data()};
   stream.launch_cooperative(function, count_of(plan_.workers), device::kBlockThreads, parameters.data());
 }
 

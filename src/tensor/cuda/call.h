@@ -80,6 +80,7 @@ class GpuCall {
 
   std::mutex mutex_;
   std::vector<void*> workspaces_;  // that have a set of counters each
+  std::vector<void*> bases_;       // the workspace and the arguments, which the driver copies in the launch
   bool launched_ = false;
   bool captured_ = false;
 };

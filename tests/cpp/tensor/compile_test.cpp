@@ -1,50 +1,14 @@
-// What chosen tensor graphs compile to, and what is refused.
-#include "tensor/compiler/compile.h"
-
+// What chosen tensor graphs compile to.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "onekernel/error.h"
-#include "support/errors.h"
-#include "support/tensor/oracle.h"
-#include "tensor/cpu/call.h"
-#include "tensor/plan/verify.h"
+#include "sketch.h"
 
 namespace onekernel::tensor {
 namespace {
 
 using enum Function;
-using testing::throws;
-
-Target gpu() { return {"sm_90", 132}; }
-
-struct Sketch : Graph {
-  Value in(const Dims& dims, Element element = Element::float32) {
-    return input({element, dims}, dense_strides(dims));
-  }
-  void out(Value x) { output(x, dense_strides((*this)[x].type.dims)); }
-  Value linear(Value x, std::int64_t columns) {
-    const Type type = (*this)[x].type;
-    return matmul(x, permute(in({columns, type.dims.back()}, type.element), {1, 0}), type.element);
-  }
-  Value over_rows(Function reduction, Value x) {
-    Dims dims = (*this)[x].type.dims;
-    dims.back() = 1;
-    return reshape(reduce(reduction, x, {-1}), dims);
-  }
-  Value softmax(Value x) {
-    const Value powers = apply(exp, {apply(subtract, {x, over_rows(maximum, x)})});
-    return apply(divide, {powers, over_rows(Function::add, powers)});
-  }
-};
-
-::testing::AssertionResult matches(const Graph& graph, const Target& target = gpu()) {
-  testing::Memory memory = testing::random_memory(graph, 1);
-  const testing::Memory want = testing::after_call(graph, memory);
-  call_shuffled(compile(graph, target), memory.addresses(), 1);
-  return testing::same_elements(graph, memory, want);
-}
 
 std::vector<Kind> kinds_of(const Plan& plan) {
   std::vector<Kind> kinds;
@@ -223,87 +187,6 @@ TEST(TensorPlans, ALargeWorkspaceIsReused) {
   for (int layer = 0; layer < 20; ++layer) x = graph.linear(x, 1024);
   graph.out(x);
   EXPECT_EQ(compile(graph, gpu()).workspace_bytes, 2 * 4096 * 1024 * 4);
-}
-
-TEST(TensorPlans, TheVerifierRefusesDamage) {
-  Sketch graph;
-  graph.out(graph.linear(graph.linear(graph.linear(graph.in({1, 512}), 64), 64), 64));
-  const Plan good = compile(graph, {"sm_90", 4}, {.grain = 0.01});
-  const auto refuses = [&](std::string_view cause, const std::function<void(Plan&)>& damage) {
-    Plan plan = good;
-    damage(plan);
-    return throws<InternalError>([&] { verify(plan); }, cause);
-  };
-  EXPECT_TRUE(refuses("does not wait for", [](Plan& p) { p.tasks.back().waits.clear(); }));
-  EXPECT_TRUE(refuses("too early", [](Plan& p) { p.offsets.back() = p.offsets.end()[-2]; }));
-  EXPECT_TRUE(refuses("outside the workspace", [](Plan& p) { p.workspace_bytes = 8; }));
-  EXPECT_TRUE(refuses("leave 1 elements out", [](Plan& p) { --p.tasks[0].columns.end; }));
-  EXPECT_TRUE(refuses("overlaps", [](Plan& p) { ++p.tasks[0].columns.end; }));
-  EXPECT_TRUE(refuses("in no tensor", [](Plan& p) { p.tasks[0].writes[0].columns.end = 65; }));
-  EXPECT_TRUE(refuses("waits in a cycle", [](Plan& p) { std::ranges::reverse(p.workers[0].tasks); }));
-  EXPECT_TRUE(refuses("is polled", [](Plan& p) { p.events[0].hand_off = HandOff::polled; }));
-}
-
-TEST(TensorCalls, MatmulsMatchPastTheSizesOfTheirBlocks) {
-  for (const auto& [rows, depth, columns] : {std::array{300, 33, 270}, {2, 9000, 20}, {1, 64, 600}}) {
-    Sketch graph;
-    const Value x = graph.in({rows, depth}, Element::float16);
-    graph.out(graph.linear(x, columns));
-    graph.out(graph.matmul(x, graph.in({depth, 9}, Element::float16), Element::float32));
-    EXPECT_TRUE(matches(graph, cpu_target(1))) << rows;
-  }
-}
-
-TEST(TensorCalls, EmptyTensorsNeedNoMemoryAndReduceToTheIdentity) {
-  Sketch graph;
-  const Value none = graph.in({3, 0});
-  graph.out(graph.apply(exp, {none}));
-  graph.out(graph.reduce(multiply, none, {1}));
-  graph.out(graph.matmul(none, graph.in({0, 1}), Element::float32));
-  std::vector<float> products(3, 7);
-  std::vector<float> sums(3, 7);
-  const std::vector<void*> arguments{nullptr, nullptr, products.data(), nullptr, sums.data()};
-  CpuWorkers(1).call(compile(graph, cpu_target(1)), arguments);
-  EXPECT_EQ(products, std::vector<float>(3, 1));
-  EXPECT_EQ(sums, std::vector<float>(3, 0));
-}
-
-TEST(TensorCalls, ABadIndexOrDivisorFailsTheCallAndNotTheNext) {
-  Sketch graph;
-  const Value index = graph.in({1}, Element::int64);
-  graph.set_scope("look\nup");
-  const Value found = graph.gather(graph.iota(4), {index});
-  graph.out(graph.apply(divide, {graph.constant(std::int64_t{6}, {Element::int64, {50'000}}), found}));
-  const Plan plan = compile(graph, cpu_target(2));
-  CpuWorkers workers(2);
-  std::vector<std::int64_t> results(50'000);
-  const auto call = [&](std::int64_t at) { workers.call(plan, std::vector<void*>{&at, results.data()}); };
-  for (const std::int64_t bad : {-1, 4, 0})
-    EXPECT_TRUE(throws<InputError>([&] { call(bad); }, R"("look\nup")"));
-  call(3);
-  EXPECT_EQ(results, std::vector<std::int64_t>(50'000, 2));
-  EXPECT_TRUE(throws<InputError>([&] { workers.call(plan, {}); }, "has 0 arguments instead of 2"));
-}
-
-TEST(TensorGraphs, BadOperandsAreRefusedByName) {
-  Sketch graph;
-  const Value x = graph.in({4, 6});
-  const Value n = graph.in({4, 6}, Element::int32);
-  const auto refuses = [](std::string_view cause, const std::function<void()>& action) {
-    return throws<InputError>(action, cause);
-  };
-  EXPECT_TRUE(refuses("add: operand 0 is float32 instead of int32", [&] { graph.apply(add, {x, n}); }));
-  EXPECT_TRUE(refuses("exp does not take int32", [&] { graph.apply(exp, {n}); }));
-  EXPECT_TRUE(refuses("do not broadcast", [&] { graph.apply(add, {x, graph.in({5})}); }));
-  EXPECT_TRUE(refuses("reaches outside", [&] { graph.slice(x, 1, 2, 3, 2); }));
-  EXPECT_TRUE(refuses("reaches outside", [&] { graph.slice(x, 1, 1, 3, -1); }));
-  EXPECT_TRUE(refuses("is no order", [&] { graph.permute(x, {0, 0}); }));
-  EXPECT_TRUE(refuses("cannot become", [&] { graph.reshape(x, {5, 5}); }));
-  EXPECT_TRUE(refuses("too large", [&] { graph.expand(x, {1 << 30, 1 << 30, 4, 6}); }));
-  EXPECT_TRUE(refuses("cannot be an index", [&] { graph.gather(x, {x}); }));
-  EXPECT_TRUE(refuses("matmul: float32[4, 6] times", [&] { graph.matmul(x, x, Element::float32); }));
-  EXPECT_TRUE(refuses("may share memory", [&] { graph.output(x, {1, 1}); }));
-  EXPECT_TRUE(refuses("is not an input", [&] { graph.assign(graph.iota(3), x); }));
 }
 
 }  // namespace

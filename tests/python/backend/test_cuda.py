@@ -50,7 +50,7 @@ def test_a_launch_gets_the_current_stream_and_a_workspace(monkeypatch):
 
         def __init__(self, graph, index, sizes_vary, on_notice, settings):
             made.append((index, sizes_vary, settings))
-            self.plan = tensor.Plan(graph, "cpu", 1)
+            self.plan = tensor.CpuPlan(graph, 1)
 
         def launch(self, addresses, workspace, stream):
             launches.append((workspace != 0, stream))
@@ -66,6 +66,15 @@ def test_a_launch_gets_the_current_stream_and_a_workspace(monkeypatch):
     assert_same([fast(x), fast(x)], [model(x)] * 2)
     assert made == [(0, False, {"ring_slots": 2})]
     assert launches == [(True, 11), (True, 22)]
+
+
+def test_memory_comes_from_the_kernels_gpu_whichever_is_current(monkeypatch):
+    current = iter([1, 0])
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: next(current), raising=False)
+    monkeypatch.setattr(_launch.guards, "_empty_strided_cuda", lambda *_: "the current one")
+    monkeypatch.setattr(torch, "empty_strided", lambda *_, dtype, device: str(device))
+    allocate = _launch.allocator(torch.device("cuda", 1))
+    assert [allocate((2,), (1,), torch.uint8) for _ in range(2)] == ["the current one", "cuda:1"]
 
 
 def test_a_gpu_that_cannot_be_used_is_an_error():
