@@ -47,6 +47,13 @@ template <class A, class B>
 decltype(A() + B()) min(A, B);
 template <class A, class B>
 decltype(A() + B()) max(A, B);
+template <class T>
+T __shfl_up_sync(unsigned, T, int, int = 32);
+template <class T, class U>
+T atomicAdd(T*, U);
+unsigned atomicOr(unsigned*, unsigned), __ballot_sync(unsigned, int);
+int __ffs(int), __ffsll(long long), __popc(unsigned), __float_as_int(float);
+float nextafterf(float, float);
 int __all_sync(unsigned, int), __any_sync(unsigned, int);
 void __syncwarp(unsigned = ~0U), __nanosleep(unsigned);
 unsigned long __cvta_generic_to_shared(const void*);

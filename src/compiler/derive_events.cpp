@@ -7,8 +7,8 @@
 namespace onekernel {
 namespace {
 
-// One tensor's writes, in the order of their columns. They never overlap, so two searches find those under
-// a read.
+// One tensor's writes, in the order of their columns. Only a team's overlap, and those are equal, so two
+// searches find the ones under a read.
 struct Writes {
   std::vector<Interval> columns;
   int first_task = 0;

@@ -24,6 +24,7 @@ void fit_target(Plan& plan) {
   const Target& target = plan.target;
   require(target.workers >= 1, "target {} has no workers", target.architecture);
   if (!target.is_gpu()) return;
+  plan.scratch_bytes = kStepEndScratchBytes;
   for (const Stage& stage : plan.program.stages) {
     const Body& body = plan.program.bodies[stage.body];
     check_gpu_runs(stage, body);

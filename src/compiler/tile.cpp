@@ -5,10 +5,13 @@ namespace onekernel {
 namespace {
 
 constexpr std::int64_t kManyUnits = 8;
+// More would seldom find work, and each is a task that the others wait for.
+constexpr std::int64_t kMostMembers = 32;
 
 // A task of a body, before a stage binds its tensors.
 struct Cut {
   Interval columns;
+  int members = 1;
   Footprint footprint;
   std::vector<std::vector<Interval>> reads;  // for each operand
 };
@@ -24,8 +27,11 @@ void add_reads(const Body& body, const Formula& formula, Interval columns, Cut& 
 // A stage ends with its largest task, so it takes the fewest workers that keep that one as small as it can
 // be. The others are free to fill their rings, and add no polling. But a stage of many units each takes all
 // workers: it lasts so much longer than a ring takes to fill that the others would only sit idle.
-std::vector<Cut> cut_body(const Body& body, int workers) {
-  const Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
+std::vector<Cut> cut_body(const Body& body, const Target& target) {
+  const int workers = target.workers;
+  Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
+  const bool has_teams = target.is_gpu() && tiling.team_unit > 0;
+  if (has_teams) tiling.unit = tiling.team_unit;
   const std::int64_t units = ceil_div(body.epilogue.columns, tiling.unit);
   const std::int64_t tasks = units >= kManyUnits * tiling.least_units * workers
                                  ? workers
@@ -37,6 +43,7 @@ std::vector<Cut> cut_body(const Body& body, int workers) {
   for (std::int64_t task = 0; task < tasks; ++task) {
     Cut& cut = cuts[task];
     cut.columns = {boundary(task), boundary(task + 1)};
+    cut.members = has_teams ? static_cast<int>(std::min(workers / tasks, kMostMembers)) : 1;
     cut.footprint = std::visit([&](const auto& op) { return op.footprint(cut.columns); }, body.anchor);
     cut.reads.resize(body.operands.size());
     for (int i = 0; i < count_of(body.prologues); ++i)
@@ -62,10 +69,11 @@ void tile(Plan& plan) {
   const Program& program = plan.program;
   std::vector<std::vector<Cut>> cuts;
   cuts.reserve(program.bodies.size());
-  for (const Body& body : program.bodies) cuts.push_back(cut_body(body, plan.target.workers));
+  for (const Body& body : program.bodies) cuts.push_back(cut_body(body, plan.target));
   for (int stage = 0; stage < count_of(program.stages); ++stage)
     for (const Cut& cut : cuts[program.stages[stage].body])
-      plan.tasks.push_back(bind_task(cut, program.stages[stage], stage));
+      for (int member = 0; member < cut.members; ++member)
+        plan.tasks.emplace_back(bind_task(cut, program.stages[stage], stage)).team = {member, cut.members};
 }
 
 }  // namespace onekernel

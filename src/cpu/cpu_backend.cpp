@@ -9,6 +9,7 @@
 #include "base/convert.h"
 #include "cpu/executor.h"
 #include "cpu/memory.h"
+#include "cpu/token_loop.h"
 
 namespace onekernel::cpu {
 namespace {
@@ -32,11 +33,15 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(std::shared_ptr<const Plan> plan, const WeightSource& weights, const Options& options,
              const LoadProgress& progress)
-      : team_(options.shuffle_seed ? 1 : count_of(plan->workers)),
+      : Backend(*plan, options.capacity),
+        team_(options.shuffle_seed ? 1 : count_of(plan->workers)),
         plan_(std::move(plan)),
         instructions_(options.instructions),
         memory_(plan_->layout.bytes, weight_bytes(*plan_)),
+        mail_memory_(mail_bytes(*plan_, options.capacity), 0),
         executor_(*plan_, memory_.data(), instructions_) {
+    place_mail(mail_memory_.data());
+    loop_ = std::make_unique<TokenLoop>(mail(), vocabulary());
     const auto place = [&](std::int64_t offset, std::span<const std::byte> bytes) {
       std::memcpy(memory_.data() + offset, bytes.data(), bytes.size());
     };
@@ -44,28 +49,6 @@ class CpuBackend final : public Backend {
     if (options.shuffle_seed) {
       shuffle_.emplace(*options.shuffle_seed);
       executor_.poison(Role::cache);
-    }
-  }
-
-  void run(const Launch& launch) override {
-    const Request& request = launch.request;
-    ensure(request.new_tokens == 0 || plan_->program.outputs.contains(kNextToken),
-           "new tokens need a plan with the output {}", kNextToken);
-    if (launch.trace != nullptr) launch.trace->assign(plan_->tasks.size(), {});
-    TaskTimes* times = launch.trace != nullptr ? launch.trace->data() : nullptr;
-
-    TokenLoop loop;
-    Step step{};
-    loop.read_prompt(request, step);
-    while (!launch.stop.stop_requested()) {
-      const Tokens tokens{step.width, std::data(step.id), std::data(step.position), request.pages};
-      shuffle_ ? executor_.run_shuffled(tokens, *shuffle_, times) : executor_.run(tokens, team_, times);
-      std::int32_t choice = 0;
-      if (loop.yields_token(request)) {
-        std::memcpy(&choice, row(plan_->program.outputs.at(kNextToken), step.width - 1), sizeof(choice));
-        if (launch.on_token && !launch.on_token(choice)) return;
-      }
-      if (!loop.advance(request, choice, step)) return;
     }
   }
 
@@ -104,6 +87,29 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void start_loop(bool traced) override { times_.assign(traced ? plan_->tasks.size() : 0, {}); }
+
+  bool follow_loop() override {
+    const Step step = loop_->next_step();
+    if (step.width == 0) return false;
+    const Tokens tokens{step, mail().pages, mail().positions / kPagePositions};
+    TaskTimes* times = times_.empty() ? nullptr : times_.data();
+    shuffle_ ? executor_.run_shuffled(tokens, *shuffle_, times) : executor_.run(tokens, team_, times);
+    const auto& outputs = plan_->program.outputs;
+    loop_->finish(
+        step, [&](int token) { return read(outputs.at(kLogits), {token, token + 1}); },
+        [&](int token) {
+          std::int32_t choice = 0;
+          std::memcpy(&choice, row(outputs.at(kNextToken), token), sizeof(choice));
+          return choice;
+        });
+    return true;
+  }
+
+  void reset_loop() override { loop_ = std::make_unique<TokenLoop>(mail(), vocabulary()); }
+
+  std::vector<TaskTimes> read_trace() override { return times_; }
+
   [[nodiscard]] const std::byte* row(int tensor, std::int64_t token) const {
     return memory_.data() + plan_->layout.buffers[tensor].offset +
            token * token_bytes(plan_->program.tensors[tensor]);
@@ -113,7 +119,10 @@ class CpuBackend final : public Backend {
   std::shared_ptr<const Plan> plan_;
   Instructions instructions_;
   Memory memory_;
+  Memory mail_memory_;
   Executor executor_;
+  std::unique_ptr<TokenLoop> loop_;
+  std::vector<TaskTimes> times_;
   std::optional<std::mt19937_64> shuffle_;
 };
 

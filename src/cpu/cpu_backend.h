@@ -20,6 +20,7 @@ struct Options {
   // For tests: one thread runs each step's tasks in a random order that only the events and each worker's
   // own order restrict, over activations that are poisoned before each step.
   std::optional<std::uint64_t> shuffle_seed;
+  Capacity capacity;
 };
 
 // Throws InputError if the weights do not fit in memory.

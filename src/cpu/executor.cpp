@@ -94,7 +94,7 @@ void Executor::poison(Role role) {
 
 void Executor::run_task(int task, const Tokens& tokens, Scratch& scratch) const {
   const BoundStage& stage = stages_[plan_.tasks[task].stage];
-  const TaskView view(stage, plan_.tasks[task].columns, tokens, scratch);
+  const TaskView view(stage, plan_.tasks[task], tokens, scratch);
   std::visit([&](const auto& anchor) { anchor.run(view); }, stage.prepared->body->anchor);
 }
 

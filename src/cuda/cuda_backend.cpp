@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <limits>
-#include <thread>
 
 #include "base/check.h"
 #include "base/convert.h"
@@ -24,35 +23,58 @@ class CudaBackend final : public Backend {
   // `context` must be current.
   CudaBackend(const Context& context, std::shared_ptr<const Plan> plan, const Kernel& kernel,
               const Options& options)
-      : context_(context),
+      : Backend(*plan, options.capacity),
+        context_(context),
         plan_(std::move(plan)),
         options_(options),
-        positions_(plan_->layout.pages * kPagePositions),
         stream_(context_),
         function_(context_, kernel.cubin, kKernelName,
                   kControlBytes + plan_->scratch_bytes + plan_->ring_slots * kSlotBytes),
-        mailbox_(context_, sizeof(device::Mailbox)),
-        new_tokens_(context_, positions_ * static_cast<std::int64_t>(sizeof(int))),
-        stuck_tasks_(context_, plan_->target.workers * static_cast<std::int64_t>(sizeof(int))) {
+        mail_memory_(context_, mail_bytes(*plan_, options.capacity)),
+        stuck_tasks_(context_, plan_->target.workers * static_cast<std::int64_t>(sizeof(int))),
+        exchange_bytes_(exchange_offsets(plan_->program).back()) {
+    place_mail(mail_memory_.data<void>());
     const Tables tables = make_tables(*plan_);
     counters_ = tables.counters;
-    prompt_ = allocate<int>(positions_);
-    pages_ = allocate<int>(plan_->layout.pages);
     trace_ = allocate<device::TraceRecord>(count_of(plan_->tasks));
+    const std::int64_t parts = std::int64_t{2} * kMaxWidth * device::logit_parts(vocabulary());
     arguments_ = {.memory = allocate<char>(plan_->layout.bytes),
                   .twin_distance = plan_->layout.twin_distance,
+                  .exchange = allocate<char>(exchange_bytes_),
                   .workers = copy_to_device(tables.workers),
                   .tasks = copy_to_device(tables.tasks),
                   .loads = copy_to_device(tables.loads),
                   .links = copy_to_device(tables.links),
                   .counters = allocate<device::Counter>(counters_),
                   .wait_limit_ns = std::chrono::nanoseconds(options.wait_limit).count(),
-                  .mailbox = mailbox_.data<device::Mailbox>(),
-                  .new_tokens = new_tokens_.data<int>(),
+                  .batch = allocate<Batch>(1),
+                  .sequences = allocate<Sequence>(seats()),
+                  .pages = allocate<int>(mail().pages_at(seats())),
+                  .histories = allocate<History>(std::int64_t{seats()} * vocabulary()),
+                  .sampler_logits = allocate<float>(parts * device::kLogitPart),
+                  .logit_summaries = allocate<device::LogitSummary>(parts),
+                  .samples = allocate<int>(kMaxWidth),
+                  .mail = mail(),
                   .stuck_tasks = stuck_tasks_.data<int>()};
-    if (const auto choices = plan_->program.outputs.find(kNextToken); choices != plan_->program.outputs.end())
-      arguments_.choices =
-          reinterpret_cast<const int*>(arguments_.memory + plan_->layout.buffers[choices->second].offset);
+    if (vocabulary() > 0) {
+      const auto address = [&](const char* output) {
+        return arguments_.memory + plan_->layout.buffers[plan_->program.outputs.at(output)].offset;
+      };
+      arguments_.logits = address(kLogits);
+      arguments_.choices = reinterpret_cast<const int*>(address(kNextToken));
+    }
+  }
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+
+  // A kernel must not outlive its memory.
+  ~CudaBackend() override {
+    std::atomic_ref(mail().box->host).store({HostState::kHalt, 0});
+    try {
+      const auto entered = context_.enter();
+      stream_.synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then no kernel runs
+    }
   }
 
   void load(const WeightSource& weights, const LoadProgress& progress) {
@@ -64,26 +86,10 @@ class CudaBackend final : public Backend {
     pack_weights(*plan_, weights, sink, progress);
   }
 
-  void run(const Launch& launch) override {
-    const auto entered = context_.enter();
-    start(launch);
-    try {
-      deliver_tokens(launch);
-    } catch (...) {
-      cancel();
-      stream_.synchronize();
-      throw;
-    }
-    if (arguments_.mailbox->failed != 0)
-      fail<DeviceError>("the kernel gave up after {} ms: {}", options_.wait_limit.count(),
-                        describe_stall(*plan_, {arguments_.stuck_tasks, plan_->workers.size()}));
-    if (launch.trace != nullptr) *launch.trace = read_trace();
-  }
-
   std::vector<float> read(int tensor, Interval rows) override {
     const Tensor& activation = plan_->program.tensors[tensor];
     const Buffer& buffer = plan_->layout.buffers[tensor];
-    const bool in_twin = buffer.polled && arguments_.mailbox->steps % 2 == 0;
+    const bool in_twin = buffer.polled && mail().box->steps % 2 == 0;
     const std::int64_t row_bytes = row_pitch(activation.columns) * size_of(activation.dtype);
     std::vector<std::byte> stored(rows.size() * row_bytes);
     const auto entered = context_.enter();
@@ -104,7 +110,7 @@ class CudaBackend final : public Backend {
     const auto entered = context_.enter();
     const Function plain_read(context_, binary.cubin, "plain_read");
     std::int64_t vectors = ceil_div(bytes, 16);
-    std::array<void*, 3> arguments{&arguments_.memory, &vectors, &prompt_};
+    std::array<void*, 3> arguments{&arguments_.memory, &vectors, &arguments_.samples};
     const std::int64_t blocks = ceil_div(vectors, std::int64_t{device::kReadThreads} * device::kReadVectors);
     double best = std::numeric_limits<double>::infinity();
     for (int i = 0; i < kPlainReads; ++i)
@@ -129,47 +135,33 @@ class CudaBackend final : public Backend {
   }
 
   // Every launch starts from reset hand-offs, so nothing that an aborted one left can matter.
-  void start(const Launch& launch) {
-    const Request& request = launch.request;
-    const std::int64_t end =
-        std::int64_t{request.first_position} + request.prompt_length + std::max(request.new_tokens - 1, 0);
-    ensure(end <= positions_, "a launch needs {} positions, and the cache has {}", end, positions_);
-    ensure(request.new_tokens == 0 || arguments_.choices != nullptr, "the plan has no output {}", kNextToken);
-    stream_.upload(prompt_, std::as_bytes(std::span(request.prompt, request.prompt_length)));
-    stream_.upload(pages_, std::as_bytes(std::span(request.pages, ceil_div(end, kPagePositions))));
+  void start_loop(bool traced) override {
+    const auto entered = context_.enter();
+    if (std::exchange(must_reset_, false)) {
+      stream_.fill(arguments_.batch, 0, sizeof(Batch));
+      stream_.fill(arguments_.exchange, 0xFF, exchange_bytes_);
+    }
     stream_.fill(arguments_.counters, 0, counters_ * static_cast<std::int64_t>(sizeof(device::Counter)));
     stream_.fill(arguments_.memory + plan_->layout.polled_offset, 0xFF, 2 * plan_->layout.twin_distance);
-    *arguments_.mailbox = {};
-    std::fill_n(arguments_.new_tokens, request.new_tokens, device::kNoToken);
     std::fill_n(arguments_.stuck_tasks, plan_->target.workers, device::kBetweenSteps);
-
-    arguments_.request = request;
-    arguments_.request.prompt = prompt_;
-    arguments_.request.pages = pages_;
-    arguments_.trace = launch.trace != nullptr ? trace_ : nullptr;
+    arguments_.trace = traced ? trace_ : nullptr;
     void* argument = &arguments_;
     stream_.launch_cooperative(function_, plan_->target.workers, device::kBlockThreads, &argument);
   }
 
-  void cancel() const { std::atomic_ref(arguments_.mailbox->cancel).store(1); }
-
-  // Until the kernel has ended. It never waits for the host, so a slow caller only gets its tokens later.
-  void deliver_tokens(const Launch& launch) const {
-    bool wanted = true;
-    for (int next = 0;; std::this_thread::yield()) {
-      const bool ended = stream_.idle();
-      while (wanted && next < launch.request.new_tokens && !launch.stop.stop_requested()) {
-        const int token = std::atomic_ref(arguments_.new_tokens[next]).load();
-        if (token == device::kNoToken) break;
-        wanted = !launch.on_token || launch.on_token(token);
-        ++next;
-      }
-      if (ended) return;
-      if (!wanted || launch.stop.stop_requested()) cancel();
-    }
+  bool follow_loop() override {
+    const auto entered = context_.enter();
+    if (!stream_.idle()) return true;
+    if (mail().box->failed != 0)
+      fail<DeviceError>("the kernel gave up after {} ms: {}", options_.wait_limit.count(),
+                        describe_stall(*plan_, {arguments_.stuck_tasks, plan_->workers.size()}));
+    return false;
   }
 
-  [[nodiscard]] std::vector<TaskTimes> read_trace() const {
+  void reset_loop() override { must_reset_ = true; }
+
+  std::vector<TaskTimes> read_trace() override {
+    const auto entered = context_.enter();
     std::vector<device::TraceRecord> records(plan_->tasks.size());
     stream_.download(std::as_writable_bytes(std::span(records)), trace_);
     std::vector<TaskTimes> times;
@@ -182,15 +174,13 @@ class CudaBackend final : public Backend {
   Context context_;
   std::shared_ptr<const Plan> plan_;
   Options options_;
-  std::int64_t positions_;
   Stream stream_;
   Function function_;
-  MappedMemory mailbox_;
-  MappedMemory new_tokens_;
+  MappedMemory mail_memory_;
   MappedMemory stuck_tasks_;
+  std::int64_t exchange_bytes_;
+  bool must_reset_ = true;
   std::vector<DeviceMemory> allocations_;
-  int* prompt_ = nullptr;
-  int* pages_ = nullptr;
   device::TraceRecord* trace_ = nullptr;
   int counters_ = 0;
   device::Arguments arguments_{};
@@ -208,7 +198,7 @@ std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Ke
           "the plan is for {} with {} SMs of {} bytes, and the GPU is {} with {} of {}", target.architecture,
           target.workers, target.shared_bytes, gpu.architecture, gpu.workers, gpu.shared_bytes);
   const Context context;
-  check_memory(*plan);
+  check_memory(*plan, options.capacity);
   const auto entered = context.enter();
   auto backend = std::make_unique<CudaBackend>(context, std::move(plan), kernel, options);
   backend->load(weights, progress);

@@ -38,11 +38,15 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir,
                     const std::function<void(const std::string&)>& notice = {});
 
 // Throws an InputError that says what is needed, if the plan does not fit in the GPU's free memory.
-void check_memory(const Plan& plan);
+void check_memory(const Plan& plan, const Capacity& capacity = {});
+
+// What a back end takes of the GPU's memory beside the plan's own.
+std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity);
 
 struct Options {
   // How long one wait on the device may last before the launch ends with a DeviceError.
   std::chrono::milliseconds wait_limit{10'000};
+  Capacity capacity;
 };
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Kernel& kernel,

@@ -4,6 +4,7 @@
 #include "cuda/cuda_backend.h"
 #include "cuda/driver.h"
 #include "cuda/source.h"
+#include "cuda/tables.h"
 #include "device/arguments.h"
 
 namespace onekernel::cuda {
@@ -13,7 +14,7 @@ namespace {
 constexpr std::string_view kArchitecture = "sm_90";
 // NVRTC 13's cubins do not load on older ones.
 constexpr int kOldestDriver = 13000;
-// For the task lists and the kernel's code.
+// For the task lists, the page tables and the kernel's code.
 constexpr std::int64_t kSpareBytes = std::int64_t{64} << 20;
 
 double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) * 1e-9; }
@@ -52,9 +53,15 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
           from_cache};
 }
 
-void check_memory(const Plan& plan) {
+std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity) {
+  const std::int64_t for_a_token =
+      capacity.seats * std::int64_t{sizeof(History)} + std::int64_t{2} * kMaxWidth * 4;
+  return exchange_offsets(plan.program).back() + vocabulary_of(plan) * for_a_token + kSpareBytes;
+}
+
+void check_memory(const Plan& plan, const Capacity& capacity) {
   const std::int64_t free = Context().free_bytes();
-  const std::int64_t needed = plan.layout.bytes + kSpareBytes;
+  const std::int64_t needed = plan.layout.bytes + extra_bytes(plan, capacity);
   if (needed <= free) return;
   std::int64_t cache = 0;
   for (const Stage& stage : plan.program.stages)

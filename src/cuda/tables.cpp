@@ -4,7 +4,6 @@
 
 #include "base/check.h"
 #include "base/util.h"
-#include "onekernel/model.h"
 
 namespace onekernel::cuda {
 namespace {
@@ -23,7 +22,8 @@ class TableMaker {
       : plan_(plan),
         words_(record_rows(plan.program) * kLanes),
         links_(plan.events.size()),
-        signals_(plan.tasks.size()) {
+        signals_(plan.tasks.size()),
+        exchanges_(exchange_offsets(plan.program)) {
     // A polled event needs nothing here: its consumers wait by reading.
     for (int event = 0; event < count_of(plan.events); ++event) {
       if (plan.events[event].hand_off != HandOff::counted) continue;
@@ -59,16 +59,14 @@ class TableMaker {
     record[kEndWord] = static_cast<unsigned>(task.columns.end);
     record[kOutputWord] = offset_word(offset_of(stage.output));
     if (stage.cache >= 0) record[kCacheWord] = offset_word(offset_of(stage.cache));
+    record[kMemberWord] = task.team.member;
+    record[kExchangeWord] = offset_word(exchanges_[task.stage]);
     for (int i = 0; i < count_of(stage.operands); ++i)
       record[kOperandWords + i] = offset_word(offset_of(stage.operands[i]));
 
     record[kLinksWord] = count_of(tables_.links);
     for (const int event : task.waits)
       if (plan_.events[event].hand_off == HandOff::counted) tables_.links.push_back(links_[event]);
-    // Every worker reads a step's choice after that step, so the next must not be written before they have.
-    const auto choices = plan_.program.outputs.find(kNextToken);
-    if (choices != plan_.program.outputs.end() && choices->second == stage.output)
-      tables_.links.push_back({kDepartures, static_cast<unsigned>(plan_.workers.size())});
     record[kWaitsWord] = count_of(tables_.links) - record[kLinksWord];
     tables_.links.insert(tables_.links.end(), signals_[index].begin(), signals_[index].end());
     record[kSignalsWord] = count_of(signals_[index]);
@@ -86,6 +84,7 @@ class TableMaker {
   int words_;                               // in a record
   std::vector<Link> links_;                 // for each event
   std::vector<std::vector<Link>> signals_;  // for each task
+  std::vector<std::int64_t> exchanges_;
   Tables tables_;
 };
 
@@ -95,6 +94,22 @@ int record_rows(const Program& program) {
   int operands = 0;
   for (const Body& body : program.bodies) operands = std::max(operands, count_of(body.operands));
   return static_cast<int>(ceil_div(kOperandWords + operands, kLanes));
+}
+
+std::int64_t exchange_bytes(const Body& body) {
+  return std::visit(
+      [](const auto& op) -> std::int64_t {
+        if constexpr (requires { op.exchange_bytes(); }) return round_up(op.exchange_bytes(), kOffsetUnit);
+        return 0;
+      },
+      body.anchor);
+}
+
+std::vector<std::int64_t> exchange_offsets(const Program& program) {
+  std::vector<std::int64_t> offsets{0};
+  for (const Stage& stage : program.stages)
+    offsets.push_back(offsets.back() + exchange_bytes(program.bodies[stage.body]));
+  return offsets;
 }
 
 Tables make_tables(const Plan& plan) { return TableMaker(plan).run(); }

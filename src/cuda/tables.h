@@ -19,6 +19,10 @@ struct Tables {
 // Rows in a task's record: enough for the stage with the most operands.
 int record_rows(const Program& program);
 
+std::int64_t exchange_bytes(const Body& body);
+// Where each stage's part of Arguments::exchange begins, and then where the last one ends.
+std::vector<std::int64_t> exchange_offsets(const Program& program);
+
 Tables make_tables(const Plan& plan);
 
 }  // namespace onekernel::cuda

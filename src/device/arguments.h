@@ -1,7 +1,8 @@
 // What the host hands to the kernel, and what comes back. Both compile this file.
 #pragma once
 
-#include "runtime/step.h"
+#include "runtime/mailbox.h"
+#include "runtime/sampling.h"
 
 // Device code has no std::array.
 // NOLINTBEGIN(*-avoid-c-arrays)
@@ -28,6 +29,8 @@ enum RecordWord : int {  // NOLINT(performance-enum-size): these index registers
   kSignalsWord,
   kOutputWord,
   kCacheWord,
+  kMemberWord,
+  kExchangeWord,  // an offset into Arguments::exchange
   kOperandWords,
 };
 constexpr int kOffsetUnit = 256;
@@ -59,21 +62,30 @@ struct alignas(128) Counter {
 // Zero at launch.
 enum ControlCounter : int {  // NOLINT(performance-enum-size): event counters follow
   kArrivals,                 // of workers at the ends of steps
-  kDepartures,               // of workers into steps, once they have read the last step's choice
-  kLastStep,                 // once the host has cancelled, how many steps the launch has
+  kLogitsSummed,             // likewise, in steps that sample
+  kRowsSampled,
   kFailed,
-  kEventCounters,
+  kStepWords,  // two lines that hold the next step
+  kEventCounters = kStepWords + 2,
 };
 
-constexpr int kNoToken = -1;
 // In place of a task: the worker is waiting for the others to end the step. Larger than any task.
 constexpr int kBetweenSteps = 0x7FFFFFFF;
 
-// In mapped host memory.
-struct Mailbox {
-  unsigned cancel;  // the host sets it
-  int steps;        // that the launch ran
-  int failed;
+// The sampler takes a row of logits in parts of this many.
+constexpr int kLogitPart = 256;
+
+ONEKERNEL_SHARED constexpr int logit_parts(int vocabulary) {
+  return (vocabulary + kLogitPart - 1) / kLogitPart;
+}
+
+struct alignas(32) LogitSummary {
+  float top;
+  float total;  // of exp(logit - top)
+  // The part's best draw. Its id is kMaskMissing if the row's mask was not there yet.
+  float draw_sum;
+  float draw_logit;
+  int draw_id;
 };
 
 struct TraceRecord {
@@ -83,10 +95,9 @@ struct TraceRecord {
 };
 
 struct Arguments {
-  Request request;
   char* memory;
   long long twin_distance;
-  const int* choices;  // the output that holds each token's choice, if there is one
+  char* exchange;  // marked as not yet written, between steps
   const WorkerRecord* workers;
   const unsigned* tasks;
   const LoadRecord* loads;
@@ -95,9 +106,21 @@ struct Arguments {
   TraceRecord* trace;  // for each task, or null
   long long wait_limit_ns;
 
+  // The token loop's, which outlast a launch. All but the batch have a row for each seat.
+  Batch* batch;
+  Sequence* sequences;
+  int* pages;
+  History* histories;
+
+  // If the plan has logits. The sampler's have a row for each of the step's.
+  const char* logits;
+  const int* choices;
+  float* sampler_logits;
+  LogitSummary* logit_summaries;
+  int* samples;
+
   // In mapped host memory.
-  Mailbox* mailbox;
-  int* new_tokens;   // kNoToken until chosen
+  Mail mail;
   int* stuck_tasks;  // after a failure, where each worker was
 };
 

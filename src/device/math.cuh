@@ -37,6 +37,17 @@ __device__ inline float log(float x) { return logf(x); }
 
 __device__ inline float minus_infinity() { return __uint_as_float(0xFF800000U); }
 
+// Floats as unsigned numbers in the same order, with the zeros equal and NaN above all.
+__device__ inline unsigned rank_of(float value) {
+  const unsigned bits = value == 0 ? 0 : __float_as_uint(value);
+  if (isnan(value)) return 0xFFFFFFFFU;
+  return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
+}
+
+__device__ inline float value_of_rank(unsigned rank) {
+  return __uint_as_float(rank >> 31 != 0 ? rank & 0x7FFFFFFFU : ~rank);
+}
+
 enum class Reduction : unsigned char { sum, max };
 
 __device__ inline float identity(Reduction reduction) {

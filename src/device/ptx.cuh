@@ -74,6 +74,12 @@ __device__ inline unsigned load_relaxed(const void* from) {
   return word;
 }
 
+__device__ inline uint4 load_relaxed_vector(const void* from) {
+  unsigned words[4];
+  load_relaxed<16>(words, from);
+  return {words[0], words[1], words[2], words[3]};
+}
+
 // The same for memory that does not change during the launch. It is volatile only so that it is issued
 // where it stands, ahead of a wait, and not where its result is first used.
 template <int kBytes>
@@ -97,6 +103,11 @@ __device__ inline void store_relaxed(void* to, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
+// Likewise for each of the two.
+__device__ inline void store_pair(void* to, unsigned first, unsigned second) {
+  asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1,%2};" ::"l"(to), "r"(first), "r"(second) : "memory");
+}
+
 // Whoever acquires the new count sees all that this thread wrote or had synchronised with.
 __device__ inline void release_increment(unsigned* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
@@ -108,15 +119,50 @@ __device__ inline unsigned load_acquire(const unsigned* counter) {
   return count;
 }
 
-// Mapped host memory, a word at a time, with no ordering.
-__device__ inline unsigned load_from_host(const unsigned* from) {
+// The same for a word of 64 bits, which is read and written whole.
+__device__ inline void store_release(unsigned long long* to, unsigned long long word) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+__device__ inline unsigned long long load_acquire(const unsigned long long* from) {
+  unsigned long long word;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+  return word;
+}
+
+// ---- Mapped host memory ----
+
+// A word at a time, with no ordering.
+__device__ inline unsigned load_from_host(const void* from) {
   unsigned word;
   asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+__device__ inline unsigned long long load_both_from_host(const void* from) {
+  unsigned long long word;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
   return word;
 }
 __device__ inline void store_to_host(int* to, int word) {
   asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
+__device__ inline void store_to_host(unsigned long long* to, unsigned long long word) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+// Later reads see all that the host wrote before it released this word.
+__device__ inline int acquire_from_host(const int* from) {
+  int word;
+  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+__device__ inline unsigned long long acquire_from_host(const unsigned long long* from) {
+  unsigned long long word;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+  return word;
+}
+
+// The host sees this thread's earlier writes before any that follow from its later ones.
+__device__ inline void fence_for_host() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
 // ---- Barriers in shared memory, and bulk copies ----
 

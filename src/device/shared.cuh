@@ -9,16 +9,17 @@ struct Control {
   Barrier full[kMaxSlots];
   Barrier empty[kMaxSlots];
 
-  // The first task thread writes these between steps.
+  // The first warp writes these between steps.
   Step step;
-  TokenLoop loop;
   int previous_width;
-  bool more_steps;
+  unsigned first_report;  // that of the step's first row
+  unsigned steps_sampled;
+  unsigned rows_sampled;
 
   // Between the task threads, the feeder and the watchdog.
+  volatile unsigned long long host;  // in the first worker, the latest HostState
   volatile int steps_done;
   volatile int current_task[kWarps];
-  volatile int cancelled;
   volatile int given_up;  // every wait ends at once, so the step runs out on garbage
   volatile int finished;
 };

@@ -2,6 +2,7 @@
 //
 // A generated body has
 //   Operator, Output (a dtype), kPolled, AnchorType and kMostColumns (of any of its tasks);
+//   kMembers, of each team, and kExchanges, if its operator has memory for that;
 //   Operands, a pointer for each, made from a Record;
 //   the formulas Prologue0, Prologue1, ... and Epilogue.
 #pragma once
@@ -64,6 +65,8 @@ struct Task {
   Output* output;
   typename Body::AnchorType* cache;
   typename Body::Operands operands;
+  int member = 0;
+  float* exchange = nullptr;
 
   template <class AnyBinder>
   __device__ explicit Task(const AnyBinder& binder)
@@ -74,7 +77,12 @@ struct Task {
         end(binder.record[kEndWord]),
         output(binder.template bind<Output>(kOutputWord, Body::kPolled)),
         cache(binder.template bind<typename Body::AnchorType>(kCacheWord, false)),
-        operands(binder) {}
+        operands(binder) {
+    if constexpr (Body::kMembers > 1) member = binder.record[kMemberWord];
+    if constexpr (Body::kExchanges)
+      exchange =
+          reinterpret_cast<float*>(arguments.exchange + 1LL * binder.record[kExchangeWord] * kOffsetUnit);
+  }
 
   // One column of a 32-bit output.
   __device__ void store(int token, int column, float value) const {
@@ -139,7 +147,8 @@ template <class Body, class AnyBinder, class Ring>
 __device__ __forceinline__ void run_task(const AnyBinder& binder, Ring& ring) {
   const Task<Body> task(binder);
   Body::Operator::run(task, ring);
-  if constexpr (Body::kPolled) task.clear_twin(binder.steps_done);
+  // In a team, the last member has the least to do.
+  if (Body::kPolled && task.member == Body::kMembers - 1) task.clear_twin(binder.steps_done);
 }
 
 }  // namespace onekernel::device

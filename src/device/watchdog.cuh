@@ -5,7 +5,7 @@
 
 namespace onekernel::device {
 
-// How soon it notices a cancellation or the end of the launch.
+// How soon it notices news from the host or the end of the launch.
 constexpr unsigned kWatchIntervalNs = 4000;
 // A longer gap between two looks means that the whole kernel was switched out, and does not count.
 constexpr long long kLongestGapNs = 1000000;
@@ -18,9 +18,14 @@ __device__ inline int earliest_task() {
   return task;
 }
 
+// So that the token loop never waits for the bus unless there is news.
+__device__ inline void look_at_mailbox(const Arguments& arguments) {
+  control().host = load_both_from_host(&arguments.mail.box->host);
+}
+
 __device__ inline void give_up(const Arguments& arguments, int task) {
   store_relaxed(&arguments.counters[kFailed].value, 1);
-  store_to_host(&arguments.mailbox->failed, 1);
+  store_to_host(&arguments.mail.box->failed, 1);
   store_to_host(arguments.stuck_tasks + blockIdx.x, task);
   // Garbage from this worker would free the others, so let them note where they are first.
   for (const long long since = nanoseconds(); nanoseconds() - since < kLongestGapNs;)
@@ -33,7 +38,7 @@ __device__ inline void watch(const Arguments& arguments) {
   int steps = -1;
   long long stalled = 0;
   for (long long then = nanoseconds(); !control().finished; __nanosleep(kWatchIntervalNs)) {
-    if (blockIdx.x == 0 && load_from_host(&arguments.mailbox->cancel) != 0) control().cancelled = 1;
+    if (blockIdx.x == 0) look_at_mailbox(arguments);
     const long long now = nanoseconds();
     const int task_now = earliest_task();
     const int steps_now = control().steps_done;

@@ -1,9 +1,12 @@
 // The kernel: one block on each SM, for the whole token loop.
 //
-// A generated kernel has kSlots, kScratchBytes, kRecordRows and dispatch(), which runs a body by number.
+// A generated kernel has kSlots, kScratchBytes, kRecordRows and dispatch(), which runs a body by number; and
+// of its logits, kVocabulary (0 if it has none), Logit and kLogitsArePolled.
 #pragma once
 
+#include "device/conductor.cuh"
 #include "device/ring.cuh"
+#include "device/sampler.cuh"
 #include "device/task.cuh"
 #include "device/watchdog.cuh"
 
@@ -17,21 +20,14 @@ class Worker {
 
   __device__ __forceinline__ void run() {
     next_.fetch(arguments_, lists_.first_task, Thread().lane);
-    do {
-      // The last warp does it, since the first is the likeliest to have work.
-      if (Thread().index == kTaskThreads - 1) release_increment(&arguments_.counters[kDepartures].value);
+#pragma unroll 1
+    while (start_step()) {
 #pragma unroll 1
       for (int i = 1; i <= lists_.tasks; ++i) run_next(i == lists_.tasks ? 0 : i);
       ++steps_done_;
-      const Thread thread;
-      if (thread.lane == 0) control().current_task[thread.warp] = kBetweenSteps;
-      sync_task_threads();
-      if (thread.warp == 0) end_step(thread);
-      sync_task_threads();
-    } while (control().more_steps);
-    if (threadIdx.x != 0) return;
-    control().finished = 1;
-    if (blockIdx.x == 0) store_to_host(&arguments_.mailbox->steps, steps_done_);
+      end_step();
+    }
+    if (threadIdx.x == 0) control().finished = 1;
   }
 
  private:
@@ -53,31 +49,58 @@ class Worker {
     note(arguments_, thread, id, &TraceRecord::finished);
   }
 
-  // Meets the other workers, which makes the whole step visible, and then makes the next step. Each worker
-  // does that for itself from the same data, which saves a hand-off.
-  __device__ void end_step(const Thread& thread) {
-    Control& shared = control();
-    Counter* counters = arguments_.counters;
-    const auto steps = static_cast<unsigned>(steps_done_);
-    if (thread.lane == 0) {
-      if (shared.cancelled) store_relaxed(&counters[kLastStep].value, steps);
-      release_increment(&counters[kArrivals].value);
-    }
-    wait_for_count(counters[kArrivals], steps * gridDim.x);
-    if (thread.lane != 0) return;
+  // Receiving a step makes all of the last one visible. Returns false if there is none.
+  __device__ __forceinline__ bool start_step() {
+    const Thread thread;
+    if (blockIdx.x == 0)
+      Conductor<Kernel>(arguments_, thread).run([&] {
+        const bool sampled = sampled_rows(thread) != 0;
+        wait_for_count(arguments_.counters[sampled ? kRowsSampled : kArrivals],
+                       sampled ? control().rows_sampled : steps_done_ * gridDim.x);
+      });
+    if (thread.warp == 0) receive_step(arguments_, thread.lane);
+    sync_task_threads();
+    return step_width() > 0;
+  }
 
-    const bool yields = shared.loop.yields_token(arguments_.request);
-    const int choice =
-        yields ? static_cast<int>(load_relaxed(arguments_.choices + (shared.step.width - 1) * row_pitch(1)))
-               : kNoToken;
-    const unsigned last_step = load_relaxed(&counters[kLastStep].value);
-    const bool failed = load_relaxed(&counters[kFailed].value) != 0;
-    if (yields && !failed && blockIdx.x == 0)
-      store_to_host(arguments_.new_tokens + shared.loop.produced, choice);
-    shared.previous_width = shared.step.width;
-    shared.steps_done = steps_done_;
-    shared.more_steps =
-        !failed && last_step != steps && shared.loop.advance(arguments_.request, choice, shared.step);
+  __device__ __forceinline__ void end_step() {
+    const Thread thread;
+    const unsigned rows = sampled_rows(thread);
+    if (thread.lane == 0) control().current_task[thread.warp] = kBetweenSteps;
+    if (thread.index == 0) {
+      control().steps_done = steps_done_;
+      control().steps_sampled += rows != 0 ? 1 : 0;
+      control().rows_sampled += __popc(rows);
+    }
+    arrive(thread, kArrivals);
+    if constexpr (Kernel::kVocabulary > 0)
+      if (rows != 0) sample(thread, rows);
+  }
+
+  __device__ __forceinline__ void sample(const Thread& thread, unsigned rows) {
+    wait_for(thread, kArrivals, steps_done_ * gridDim.x);
+    sum_up_logits<Kernel>(arguments_, thread, rows);
+    arrive(thread, kLogitsSummed);
+    // From the last worker down, since the first has the token loop to prepare.
+#pragma unroll 1
+    for (int row = static_cast<int>(gridDim.x - 1 - blockIdx.x); row < kMaxWidth;
+         row += static_cast<int>(gridDim.x)) {
+      if ((rows >> row & 1) == 0) continue;
+      const RowSampler<Kernel> sampler(arguments_, thread, row);
+      wait_for(thread, kLogitsSummed, control().steps_sampled * gridDim.x);
+      sampler.run();
+      arrive(thread, kRowsSampled);
+    }
+  }
+
+  // These two are for all task threads.
+  __device__ void arrive(const Thread& thread, ControlCounter counter) const {
+    sync_task_threads();
+    if (thread.index == 0) release_increment(&arguments_.counters[counter].value);
+  }
+  __device__ void wait_for(const Thread& thread, ControlCounter counter, unsigned count) const {
+    if (thread.warp == 0) wait_for_count(arguments_.counters[counter], count);
+    sync_task_threads();
   }
 
   const Arguments& arguments_;
@@ -93,13 +116,12 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
   if (threadIdx.x == 0) {
     Control& shared = control();
     init_ring<Kernel>();
-    shared.loop = {};
-    shared.step = {};  // a wide task also looks up rows for the tokens that the step lacks
-    shared.loop.read_prompt(arguments.request, shared.step);
-    shared.previous_width = 0;
+    shared.step.width = 0;
     shared.steps_done = 0;
+    shared.steps_sampled = 0;
+    shared.rows_sampled = 0;
     for (volatile int& task : shared.current_task) task = kBetweenSteps;
-    shared.cancelled = 0;
+    if (blockIdx.x == 0) look_at_mailbox(arguments);
     shared.given_up = 0;
     shared.finished = 0;
   }

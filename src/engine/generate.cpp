@@ -1,10 +1,10 @@
-// Generation: the token loop runs on the device, unless the host has to see the logits.
+// Generation: the token loop runs on the device.
 #include <algorithm>
 #include <random>
+#include <thread>
 
 #include "engine/host.h"
 #include "engine/internals.h"
-#include "engine/sampler.h"
 
 namespace onekernel {
 namespace {
@@ -48,6 +48,25 @@ std::uint64_t fresh_seed() {
   return std::uniform_int_distribution<std::uint64_t>()(entropy);
 }
 
+Sampling sampling_of(const SamplingParams& params) {
+  // Below this, only logits within rounding of the largest would have a chance.
+  constexpr double kGreedyTemperature = 1e-5;
+  const bool is_greedy = params.temperature < kGreedyTemperature || params.top_k == 1;
+  return {.seed = params.seed ? *params.seed : fresh_seed(),
+          .temperature = is_greedy ? 0 : static_cast<float>(std::min(params.temperature, 1e30)),
+          .top_k = static_cast<int>(std::clamp<std::int64_t>(params.top_k, 0, 1 << 30)),
+          .top_p = static_cast<float>(params.top_p),
+          .min_p = static_cast<float>(params.min_p),
+          .logprobs = params.logprobs.value_or(kNoLogprobs)};
+}
+
+Logprobs logprobs_of(const Scores& scores, int token) {
+  Logprobs logprobs{{token, scores.of_token}};
+  for (const Logprob& each : std::span(std::data(scores.likeliest), scores.count))
+    logprobs[each.id] = each.value;
+  return logprobs;
+}
+
 }  // namespace
 
 Completion Engine::State::generate(std::span<const std::int32_t> prompt, const SamplingParams& params,
@@ -56,7 +75,7 @@ Completion Engine::State::generate(std::span<const std::int32_t> prompt, const S
   check_params(params);
   const std::vector<std::int32_t> ids = checked_prompt(limits, prompt);
   const std::vector<std::int32_t> stops = stop_ids(limits, params);
-  const int logits = output(kLogits);
+  static_cast<void>(output(kLogits));
   static_cast<void>(output(kNextToken));
   const std::int64_t most = std::min(params.max_tokens, limits.max_model_len - std::ssize(ids));
 
@@ -66,40 +85,43 @@ Completion Engine::State::generate(std::span<const std::int32_t> prompt, const S
   Collector collector(most, stops, on_token, stop, completion);
   // The device cannot ask for pages, so it gets all that it may need.
   const PagePool::Lease lease(pages, std::ssize(ids) + most);
-  Launch launch = reading(ids, 0, lease, stop);
-  launch.trace = times;
-  Request& request = launch.request;
-
-  if (is_greedy(params) && !params.logprobs) {
-    request.new_tokens = static_cast<int>(most);
-    // The collector catches any stop ids beyond these, a step late.
-    request.stop_count = static_cast<int>(std::min<std::size_t>(stops.size(), kMaxStopIds));
-    std::copy_n(stops.begin(), request.stop_count, std::begin(request.stop_ids));
+  const std::int64_t launches = backend->launches();
+  if (times != nullptr) {
+    Launch launch = reading(ids, 0, lease, stop);
+    launch.trace = times;
+    launch.request.new_tokens = static_cast<int>(most);
     launch.on_token = [&](std::int32_t id) { return collector.add(id); };
-    ++completion.launches;
     backend->run(launch);
-    // A row of NaN chooses token 0, and a NaN in the KV cache spoils every later row. So a last token of 0 is
-    // when the logits are worth a look. Of a later step than the prompt's, only row 0 is written.
-    if (completion.finish_reason != FinishReason::abort && completion.token_ids.back() == 0) {
-      const bool one_step = completion.token_ids.size() == 1 && stops.size() <= kMaxStopIds;
-      const int row = one_step ? (request.prompt_length - 1) % request.prompt_width : 0;
-      static_cast<void>(sample(backend->read(logits, {row, row + 1}), params, 0));
-    }
-  } else {
-    const std::uint64_t seed = params.seed ? *params.seed : fresh_seed();
-    std::int32_t id = 0;
-    for (int position = request.prompt_length;; ++position) {
-      ++completion.launches;
-      backend->run(launch);
-      if (stop.stop_requested()) break;
-      const int last_row = (request.prompt_length - 1) % request.prompt_width;
-      const std::vector<float> row = backend->read(logits, {last_row, last_row + 1});
-      id = sample(row, params, random_number(seed, position));
-      if (params.logprobs) completion.logprobs.push_back(top_logprobs(row, id, *params.logprobs));
-      if (!collector.add(id)) break;
-      launch = reading({&id, 1}, position, lease, stop);
+    return completion;
+  }
+  Sequence sequence{.given = count_of(ids),
+                    .prompt_length = count_of(ids),
+                    .end = count_of(ids) + static_cast<int>(most),
+                    // The collector catches any stop ids beyond these, a step late.
+                    .stop_count = std::min(count_of(stops), kMaxStopIds),
+                    .sampling = sampling_of(params)};
+  std::copy_n(stops.begin(), sequence.stop_count, std::begin(sequence.stop_ids));
+  backend->enter(0, sequence, ids, lease.pages());
+  bool wanted = true;
+  std::exception_ptr failure;
+  std::vector<Report> reports;
+  for (bool more = true; more; reports.clear(), std::this_thread::yield()) {
+    if (!wanted || stop.stop_requested()) backend->leave(0);
+    more = backend->poll(reports);
+    for (const Report& report : reports) {
+      try {
+        if (report.ending == Ending::not_finite) throw Error(kNotFiniteMessage);
+        if (!wanted || report.token == kNoToken) continue;
+        if (report.scores) completion.logprobs.push_back(logprobs_of(*report.scores, report.token));
+        wanted = collector.add(report.token);
+      } catch (...) {
+        failure = std::current_exception();
+        wanted = false;
+      }
     }
   }
+  if (failure) std::rethrow_exception(failure);
+  completion.launches = backend->launches() - launches;
   collector.finish();
   return completion;
 }

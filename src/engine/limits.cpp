@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "ops/program.h"
+#include "runtime/step.h"
 
 namespace onekernel {
 namespace {
@@ -102,8 +103,8 @@ void check_params(const SamplingParams& params) {
   require(params.top_p > 0 && params.top_p <= 1, "top_p is {}, but must be above 0 and at most 1",
           params.top_p);
   require(params.min_p >= 0 && params.min_p <= 1, "min_p is {}, but must be 0 to 1", params.min_p);
-  require(params.logprobs.value_or(0) >= 0, "logprobs is {}, but must be at least 0",
-          params.logprobs.value_or(0));
+  require(params.logprobs.value_or(0) >= 0 && params.logprobs.value_or(0) <= kMaxLogprobs,
+          "logprobs is {}, but must be 0 to {}", params.logprobs.value_or(0), kMaxLogprobs);
 }
 
 std::vector<std::int32_t> stop_ids(const Limits& limits, const SamplingParams& params) {

@@ -3,6 +3,7 @@
 //   Tiling tiling() const;                    how its output columns may be cut into tasks
 //   Footprint footprint(Interval) const;      what the task for those columns touches
 //   int scratch_bytes() const;                the shared memory that its GPU task needs
+//   std::int64_t exchange_bytes() const;      optional: memory in which its teams hand on partial results
 //   std::string device_type() const;          its GPU task: a type from ops/NAME/gpu.cuh
 //   void run(const cpu::TaskView&) const;     its CPU task, in ops/NAME/cpu.cpp
 //
@@ -25,6 +26,9 @@ class TaskView;
 struct Tiling {
   std::int64_t unit = 1;         // tasks begin at multiples of this many output columns
   std::int64_t least_units = 1;  // a smaller task is not worth a worker of its own
+  // If not 0, a GPU's tasks begin at multiples of this instead, and the workers that are left over join them
+  // in teams.
+  std::int64_t team_unit = 0;
 };
 
 struct Footprint {

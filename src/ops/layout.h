@@ -60,11 +60,28 @@ constexpr int kMaxStats = 4;  // in one formula
 constexpr int kMatmulWarpBytes = 4096;
 constexpr int kMatmulScratchBytes = kWarps * (kMatmulWarpBytes + kMaxStats * kMaxWidth * 4);
 
-// The step's queries, keys and values; then each warp's output, largest score and total for four tokens.
+// Queries that attention takes at once: the columns of an mma.
+constexpr int kAttentionQueries = 8;
+
+// A sequence's keys and values in the step, and those queries; then each warp's output, largest score and
+// total for half of them.
 ONEKERNEL_SHARED constexpr int attention_scratch_bytes(int head_size) {
   const int padded = static_cast<int>(padded_depth(head_size));
-  return 3 * kMaxWidth * padded * 2 + kWarps * 4 * (padded + 2) * 4;
+  return (2 * kMaxWidth + kAttentionQueries) * padded * 2 + kWarps * kAttentionQueries / 2 * (padded + 2) * 4;
 }
+
+// A long sequence is split into this many strands, whose results are merged in order. With more, a GPU of
+// over 128 SMs could use them all, but their partial results take memory and time.
+ONEKERNEL_SHARED constexpr int attention_strands(int heads, int kv_heads) {
+  const int strands = 128 / kv_heads < 1024 / heads ? 128 / kv_heads : 1024 / heads;
+  return strands < 1 ? 1 : strands > 32 ? 32 : strands;
+}
+
+// One strand's output for one query, then its largest score and its total.
+ONEKERNEL_SHARED constexpr int partial_floats(int head_size) { return head_size + 2; }
+
+// What the end of a step needs, to sample and to make the next.
+constexpr int kStepEndScratchBytes = 6144;
 
 // The ring's barriers and the step.
 constexpr int kControlBytes = 1024;

@@ -48,8 +48,10 @@ std::string describe_layout(const Plan& plan) {
 
 std::string describe_task(const Plan& plan, int task) {
   const Task& found = plan.tasks.at(task);
-  return fmt::format("task {} ({}, columns {}-{})", task, plan.program.stages.at(found.stage).name,
-                     found.columns.begin, found.columns.end);
+  const auto [member, members] = found.team;
+  return fmt::format("task {} ({}, columns {}-{}{})", task, plan.program.stages.at(found.stage).name,
+                     found.columns.begin, found.columns.end,
+                     members > 1 ? fmt::format(", member {}", member) : "");
 }
 
 std::string to_string(const TaskGraph& graph, const DescribeTask& describe) {

@@ -22,6 +22,13 @@ struct Region {
   bool earlier_steps = false;
 };
 
+// The tasks of a team have the same columns and regions. They divide the work only when they see the step,
+// and may wait for each other.
+struct Membership {
+  int member = 0;
+  int members = 1;
+};
+
 struct Task {
   int stage = 0;
   Interval columns;  // of the stage's output
@@ -29,6 +36,7 @@ struct Task {
   std::vector<Region> writes;
   std::vector<int> waits;  // events
   Interval rows;           // in the plan of a tensor graph
+  Membership team;
 };
 
 enum class HandOff : std::uint8_t {

@@ -65,12 +65,14 @@ Writes sort_writes(const Plan& plan, const std::vector<Place>& places) {
       writes[region.tensor].push_back({region.columns, task, places[task], region.columns.begin});
   for (int tensor = 0; tensor < count_of(writes); ++tensor) {
     std::vector<Write>& row = writes[tensor];
-    std::ranges::sort(row, {}, [](const Write& write) { return write.columns.begin; });
+    std::ranges::stable_sort(row, {}, [](const Write& write) { return write.columns.begin; });
     for (std::size_t i = 1; i < row.size(); ++i) {
-      if (row[i - 1].columns.end > row[i].columns.begin)
+      const bool shared = plan.tasks[row[i].task].team.member > 0 && row[i].task == row[i - 1].task + 1 &&
+                          row[i].columns == row[i - 1].columns;
+      if (!shared && row[i - 1].columns.end > row[i].columns.begin)
         refuse(plan, row[i].task, "and {} both write column {} of {}", describe_task(plan, row[i - 1].task),
                row[i].columns.begin, plan.program.tensors[tensor].name);
-      if (row[i - 1].columns.end == row[i].columns.begin) row[i].unbroken_from = row[i - 1].unbroken_from;
+      if (row[i - 1].columns.end >= row[i].columns.begin) row[i].unbroken_from = row[i - 1].unbroken_from;
     }
   }
   return writes;
@@ -83,7 +85,7 @@ std::span<const Write> covering(const std::vector<Write>& row, Interval columns)
   };
   const auto last = holder(columns.end - 1);
   if (last == row.end() || last->unbroken_from > columns.begin) return {};
-  return {holder(columns.begin), last + 1};
+  return {holder(columns.begin), holder(last->columns.end)};
 }
 
 // Holds each task's reads against what is sure to come before it.
@@ -134,6 +136,40 @@ class ReadChecker {
   std::vector<int> polled_by_;  // for each task, the latest task that polled its data
 };
 
+// A member may wait for the others, so each must get to run. They do if every worker takes the stages in
+// order, and no task waits for a later one.
+void verify_teams(const Plan& plan) {
+  bool has_teams = false;
+  for (int index = 0; index < count_of(plan.tasks); ++index) {
+    const Task& task = plan.tasks[index];
+    const auto is_member = [&](int member) {
+      const int other = index - task.team.member + member;
+      return has_index(plan.tasks, other) && plan.tasks[other].stage == task.stage &&
+             plan.tasks[other].columns == task.columns && plan.tasks[other].team.member == member &&
+             plan.tasks[other].team.members == task.team.members;
+    };
+    const auto [member, members] = task.team;
+    if (member < 0 || member >= members || !is_member(0) || !is_member((member + 1) % members))
+      refuse(plan, index, "is member {} of {}, but its team is not whole", member, members);
+    has_teams |= members > 1;
+  }
+  if (!has_teams) return;
+  std::vector<int> latest_stage(plan.events.size(), -1);
+  for (int event = 0; event < count_of(plan.events); ++event)
+    for (const int task : plan.events[event].producers)
+      latest_stage[event] = std::max(latest_stage[event], plan.tasks[task].stage);
+  for (const Worker& worker : plan.workers) {
+    int before = -1;
+    for (const int task : worker.tasks) {
+      for (const int event : plan.tasks[task].waits) before = std::max(before, latest_stage[event]);
+      if (before >= plan.tasks[task].stage)
+        refuse(plan, task,
+               "comes after a task of the same stage or a later one, so a team might wait for ever");
+      before = plan.tasks[task].stage;
+    }
+  }
+}
+
 }  // namespace
 
 void verify(const Plan& plan) {
@@ -147,6 +183,7 @@ void verify(const Plan& plan) {
     ensure(!covering(writes[tensor], {0, plan.program.tensors[tensor].columns}).empty(),
            "plan: output {} is not wholly written", name);
   verify_ring(plan);
+  verify_teams(plan);
 }
 
 }  // namespace onekernel

@@ -1,4 +1,4 @@
-// Steps, and the token loop that makes them. The host and the device both compile this file.
+// Sequences, and the steps that their tokens go through. The host and the device both compile this file.
 #pragma once
 
 #include "ops/layout.h"
@@ -7,63 +7,66 @@
 // NOLINTBEGIN(*-avoid-c-arrays)
 namespace onekernel {
 
+// A sequence that runs has one of this many seats. A set of them is a 64-bit mask.
+constexpr int kMaxSeats = 64;
 constexpr int kMaxStopIds = 16;
+constexpr int kMaxBiases = 1024;
+constexpr int kMaxLogprobs = 20;
+constexpr int kNoToken = -1;
+constexpr int kNoLogprobs = -1;
 
-// The work of one launch: read a prompt, then choose tokens greedily. Pointers are the back end's own.
-struct Request {
-  const int* prompt;
-  int prompt_length;   // at least 1
-  int first_position;  // of the prompt; the cache holds the positions before it
-  int prompt_width;    // tokens of the prompt in one step, 1 to kMaxWidth
-  int new_tokens;      // at most this many; with 0, only the prompt runs
-  const int* pages;    // the page of each kPagePositions positions
-  int stop_count;
-  int stop_ids[kMaxStopIds];
+// How a sequence's tokens are chosen. SamplingParams says what each number means.
+struct Sampling {
+  unsigned long long seed = 0;
+  float temperature = 0;  // 0 for greedy
+  int top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;
+  int biases = 0;
+  int masked = 0;  // whether the host gives a mask for each choice
+  int logprobs = kNoLogprobs;
+  int prompt_logprobs = kNoLogprobs;
+
+  // Whether a logit depends on the sequence's tokens so far, or has a bias.
+  [[nodiscard]] ONEKERNEL_SHARED bool adjusts() const {
+    return presence_penalty != 0 || frequency_penalty != 0 || repetition_penalty != 1 || biases > 0;
+  }
+  [[nodiscard]] ONEKERNEL_SHARED bool is_argmax() const {
+    return temperature == 0 && !adjusts() && masked == 0 && logprobs == kNoLogprobs;
+  }
 };
 
-// The tokens that go through the plan together. They belong to one sequence and have consecutive
-// positions. Each attends to the cache below position[0], and to the step's tokens up to itself.
+// What stays the same while a sequence has its seat.
+struct Sequence {
+  int cached = 0;         // positions that its pages hold already, fewer than `given`
+  int given = 0;          // tokens that it brings
+  int prompt_length = 0;  // of those, the prompt's; it chose the others before it was pre-empted
+  int end = 0;            // it is finished with this many tokens; if that is `given`, they are only read
+  int most_rows = kMaxWidth;
+  int stop_count = 0;
+  int stop_ids[kMaxStopIds] = {};
+  Sampling sampling;
+};
+
+// What a row's logits are for.
+enum class Purpose : unsigned char {
+  none,
+  argmax,
+  sample,
+  score,  // the log probability of the next token, which is given
+};
+
+// The tokens that go through the plan together, a row each. A sequence's rows are neighbours with consecutive
+// positions. Each attends to the cache below the first of them, and to them up to itself.
 struct Step {
   int width;
   int id[kMaxWidth];
   int position[kMaxWidth];
-};
-
-// Where a request stands. Every worker may keep its own copy: they all decide alike.
-struct TokenLoop {
-  int read = 0;      // tokens of the prompt that have been put in a step
-  int produced = 0;  // new tokens so far
-
-  // Makes the next step of the prompt.
-  ONEKERNEL_SHARED void read_prompt(const Request& request, Step& step) {
-    const int left = request.prompt_length - read;
-    step.width = left < request.prompt_width ? left : request.prompt_width;
-    for (int i = 0; i < step.width; ++i) {
-      step.id[i] = request.prompt[read + i];
-      step.position[i] = request.first_position + read + i;
-    }
-    read += step.width;
-  }
-
-  // Whether the choice after the last token of the step just run is a new token.
-  [[nodiscard]] ONEKERNEL_SHARED bool yields_token(const Request& request) const {
-    return read == request.prompt_length && produced < request.new_tokens;
-  }
-
-  // Replaces the step just run, whose last token chose `choice`. Returns false if there is no next one.
-  ONEKERNEL_SHARED bool advance(const Request& request, int choice, Step& step) {
-    if (read < request.prompt_length) {
-      read_prompt(request, step);
-      return true;
-    }
-    if (++produced >= request.new_tokens) return false;
-    for (int i = 0; i < request.stop_count; ++i)
-      if (request.stop_ids[i] == choice) return false;
-    step.position[0] = step.position[step.width - 1] + 1;
-    step.id[0] = choice;
-    step.width = 1;
-    return true;
-  }
+  unsigned char seat[kMaxWidth];
+  Purpose purpose[kMaxWidth];
 };
 
 }  // namespace onekernel

@@ -10,16 +10,7 @@ struct Best {
   unsigned rank = 0;  // below that of every float
   int column = 0;
 
-  // Floats as unsigned numbers in the same order, with the zeros equal and NaN above all.
-  __device__ static unsigned rank_of(float value) {
-    const unsigned bits = value == 0 ? 0 : __float_as_uint(value);
-    if (isnan(value)) return 0xFFFFFFFFU;
-    return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
-  }
-
-  [[nodiscard]] __device__ float value() const {
-    return __uint_as_float(rank >> 31 != 0 ? rank & 0x7FFFFFFFU : ~rank);
-  }
+  [[nodiscard]] __device__ float value() const { return value_of_rank(rank); }
 
   __device__ void offer(float value, int at) {
     if (rank_of(value) > rank) *this = {rank_of(value), at};

@@ -13,8 +13,9 @@ namespace {
 constexpr int kKey = 0;
 constexpr int kValue = 1;
 
-// The keys and values of one KV head. This step's are kept apart, because another task may still be writing
-// them to the cache. They have the cache's format, so a token's sums do not depend on where a row is.
+// One sequence's keys and values of one KV head. This step's are kept apart, because another task may still
+// be writing them to the cache. They have the cache's format, so a token's sums do not depend on where a row
+// is.
 class KvHead {
  public:
   KvHead(const Attention& attention, const cpu::TaskView& task)
@@ -25,17 +26,18 @@ class KvHead {
         fresh_(task.scratch().take<std::byte>(row_bytes_ * 2 * tokens_.width)),
         values_(task.scratch().take<float>(attention.head_size)) {}
 
-  // Works out this step's rows of a KV head, and puts them in the cache too if this task `owns` it.
-  void start(int kv_head, bool owns) {
+  // Works out a sequence's rows of a KV head, and puts them in the cache too if this task `owns` it.
+  void start(Interval rows, int kv_head, bool owns) {
+    first_row_ = static_cast<int>(rows.begin);
     kv_head_ = kv_head;
     const std::int64_t size = attention_.head_size;
     for (const int part : {kKey, kValue}) {
-      for (int token = 0; token < tokens_.width; ++token) {
+      for (int token = first_row_; token < rows.end; ++token) {
         std::byte* row = fresh(part, token);
         task_.input(1 + part, token, {kv_head * size, (kv_head + 1) * size}, values_);
         std::memset(row, 0, row_bytes_);
         convert(values_, DType::float32, row, task_.anchor_dtype(), size);
-        if (owns) std::memcpy(cached(part, tokens_.positions[token]), row, row_bytes_);
+        if (owns) std::memcpy(cached(part, tokens_.position[token]), row, row_bytes_);
       }
     }
   }
@@ -43,7 +45,7 @@ class KvHead {
   // Calls use(rows, index of the first among `positions`, count) for each run of rows that lie together.
   template <class Use>
   void for_each_run(int part, Interval positions, Use use) const {
-    const std::int64_t step_begin = tokens_.positions[0];
+    const std::int64_t step_begin = tokens_.position[first_row_];
     std::int64_t at = positions.begin;
     while (at < step_begin) {
       const std::int64_t end = std::min(step_begin, round_up(at + 1, kPagePositions));
@@ -51,7 +53,7 @@ class KvHead {
       use(cached(part, at), at - positions.begin, end - at);
       at = end;
     }
-    use(fresh(part, at - step_begin), at - positions.begin, positions.end - at);
+    use(fresh(part, first_row_ + at - step_begin), at - positions.begin, positions.end - at);
   }
 
  private:
@@ -64,7 +66,7 @@ class KvHead {
     return fresh_ + (part * tokens_.width + token) * row_bytes_;
   }
   [[nodiscard]] std::byte* cached(int part, std::int64_t position) const {
-    return task_.cache() + cache_index(tokens_.pages[position / kPagePositions],
+    return task_.cache() + cache_index(tokens_.pages_of(first_row_)[position / kPagePositions],
                                        static_cast<int>(position % kPagePositions), kv_head_, part,
                                        attention_.kv_heads, attention_.head_size) *
                                size_of(task_.anchor_dtype());
@@ -76,6 +78,7 @@ class KvHead {
   std::int64_t row_bytes_;
   std::byte* fresh_;
   float* values_;
+  int first_row_ = 0;
   int kv_head_ = 0;
 };
 
@@ -96,35 +99,46 @@ void Attention::run(const cpu::TaskView& task) const {
   const cpu::Kernels& kernels = task.kernels();
   const std::int64_t padded = padded_depth(head_size);
   const auto visible = [&](int token) {
-    const std::int64_t end = std::int64_t{tokens.positions[token]} + 1;
+    const std::int64_t end = std::int64_t{tokens.position[token]} + 1;
     return Interval{window == 0 ? 0 : std::max<std::int64_t>(0, end - window), end};
   };
   KvHead kv(*this, task);
   auto* query = task.scratch().take<float>(padded);
   auto* result = task.scratch().take<float>(padded);
-  auto* scores = task.scratch().take<float>(visible(tokens.width - 1).size());
+  std::int64_t longest = 0;
+  for (int token = 0; token < tokens.width; ++token) longest = std::max(longest, visible(token).size());
+  auto* scores = task.scratch().take<float>(longest);
   std::fill_n(query, padded, 0.0F);
 
   const int sharing = heads / kv_heads;
-  for (std::int64_t begin = task.columns().begin; begin < task.columns().end; begin += head_size) {
-    const Interval columns{begin, begin + head_size};
-    const auto head = static_cast<int>(begin / head_size);
-    const bool owns = head % sharing == 0;
-    if (owns || begin == task.columns().begin) kv.start(head / sharing, owns);
-    for (int token = 0; token < tokens.width; ++token) {
-      task.input(0, token, columns, query);
-      task.round(query, head_size);
-      const Interval positions = visible(token);
-      kv.for_each_run(kKey, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
-        kernels.dot_rows(rows, count, padded, query, scores + first);
-      });
-      const float total = exponentiate(scores, positions.size(), scale, soft_cap);
-      std::fill_n(result, padded, 0.0F);
-      kv.for_each_run(kValue, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
-        kernels.add_rows(rows, count, padded, scores + first, result);
-      });
-      for (int i = 0; i < head_size; ++i) result[i] /= total;
-      task.finish(token, columns, result);
+  const auto attend = [&](int token, Interval columns) {
+    task.input(0, token, columns, query);
+    task.round(query, head_size);
+    const Interval positions = visible(token);
+    kv.for_each_run(kKey, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
+      kernels.dot_rows(rows, count, padded, query, scores + first);
+    });
+    const float total = exponentiate(scores, positions.size(), scale, soft_cap);
+    std::fill_n(result, padded, 0.0F);
+    kv.for_each_run(kValue, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
+      kernels.add_rows(rows, count, padded, scores + first, result);
+    });
+    for (int i = 0; i < head_size; ++i) result[i] /= total;
+    task.finish(token, columns, result);
+  };
+
+  // The members of a team take the sequences in turn.
+  Interval rows;
+  for (int sequence = 0; rows.end < tokens.width; ++sequence) {
+    rows = {rows.end, rows.end + 1};
+    while (rows.end < tokens.width && tokens.seat[rows.end] == tokens.seat[rows.begin]) ++rows.end;
+    if (sequence % task.team().members != task.team().member) continue;
+    for (std::int64_t begin = task.columns().begin; begin < task.columns().end; begin += head_size) {
+      const auto head = static_cast<int>(begin / head_size);
+      const bool owns = head % sharing == 0;
+      if (owns || begin == task.columns().begin) kv.start(rows, head / sharing, owns);
+      for (auto token = static_cast<int>(rows.begin); token < rows.end; ++token)
+        attend(token, {begin, begin + head_size});
     }
   }
 }

@@ -1,9 +1,8 @@
-// One warp's part of one head's attention, on tensor cores. A page's 16 positions are an mma's rows and up
-// to 8 tokens are its columns, so lane 4g + q has positions g and g + 8 of tokens 2q and 2q + 1.
+// One warp's part of a piece of attention, on tensor cores. A page's 16 positions are an mma's rows and up
+// to 8 queries are its columns, so lane 4g + q has positions g and g + 8 of columns 2q and 2q + 1.
 #pragma once
 
-#include "device/dtypes.cuh"
-#include "device/math.cuh"
+#include "ops/attention/partial.cuh"
 
 namespace onekernel::device {
 
@@ -20,12 +19,9 @@ struct Page {
 };
 
 // A softmax that takes pages as they come. Masked values that are finite change no bit of it, so a token's
-// result does not depend on how far the step's other tokens see. kPair is 1 if only even tokens matter.
-template <class T, int kBlocks, int kPair>
+// result does not depend on how far the step's other tokens see.
+template <class T, int kBlocks>
 struct RunningSoftmax {
-  // Finite, so that the difference of two is never NaN.
-  static constexpr float kNoScore = -3e38F;
-
   float top[2] = {kNoScore, kNoScore};  // in units of ln 2
   float total[2] = {};                  // of this lane's positions only
   float output[kBlocks][2][4] = {};
@@ -33,9 +29,11 @@ struct RunningSoftmax {
   // Where column `column` of a head lies among what output_of() gives the lanes, laid out [block][g][4].
   __device__ static int place_of(int column) { return column / 8 * 8 + column % 2 * 4 + column % 8 / 2; }
 
-  [[nodiscard]] __device__ float4 output_of(int block, int token) const {
-    return {output[block][0][token], output[block][0][2 + token], output[block][1][token],
-            output[block][1][2 + token]};
+  [[nodiscard]] __device__ float4 output_of(int block, bool odd) const {
+    const auto pick = [&](int half, int first) {
+      return odd ? output[block][half][first + 1] : output[block][half][first];
+    };
+    return {pick(0, 0), pick(0, 2), pick(1, 0), pick(1, 2)};
   }
 
   __device__ static void score(float (&scores)[4], const PageRows<kBlocks>& keys,
@@ -58,26 +56,26 @@ struct RunningSoftmax {
   template <int kPages>
   __device__ void make_room(const float (&scores)[kPages][4]) {
 #pragma unroll
-    for (int token = 0; token < kPair; ++token) {
-      float largest = top[token];
+    for (int column = 0; column < 2; ++column) {
+      float largest = top[column];
 #pragma unroll
-      for (const auto& page : scores) largest = fmaxf(largest, fmaxf(page[token], page[2 + token]));
+      for (const auto& page : scores) largest = fmaxf(largest, fmaxf(page[column], page[2 + column]));
       largest = across_lanes(Reduction::max, largest, 4);
-      const float factor = fast_exp2(top[token] - largest);
-      top[token] = largest;
-      total[token] *= factor;
+      const float factor = fast_exp2(top[column] - largest);
+      top[column] = largest;
+      total[column] *= factor;
 #pragma unroll
-      for (int i = 0; i < kBlocks * 4; ++i) output[i / 4][i / 2 % 2][i % 2 * 2 + token] *= factor;
+      for (int i = 0; i < kBlocks * 4; ++i) output[i / 4][i / 2 % 2][i % 2 * 2 + column] *= factor;
     }
   }
 
   __device__ void add(const float (&scores)[4], const PageRows<kBlocks>& values) {
     float weights[4] = {};
 #pragma unroll
-    for (int token = 0; token < kPair; ++token) {
-      weights[token] = fast_exp2(scores[token] - top[token]);
-      weights[2 + token] = fast_exp2(scores[2 + token] - top[token]);
-      total[token] += weights[token] + weights[2 + token];
+    for (int column = 0; column < 2; ++column) {
+      weights[column] = fast_exp2(scores[column] - top[column]);
+      weights[2 + column] = fast_exp2(scores[2 + column] - top[column]);
+      total[column] += weights[column] + weights[2 + column];
     }
     // The second product sums over positions, so both of its operands turn over.
     const uint2 b{transpose_8x8(T::word(weights[0], weights[1])),

@@ -24,8 +24,8 @@ PreparedBody::PreparedBody(const Body& source, Instructions instructions)
   }
 }
 
-TaskView::TaskView(const BoundStage& stage, Interval columns, const Tokens& tokens, Scratch& scratch)
-    : stage_(stage), columns_(columns), tokens_(tokens), scratch_(scratch) {
+TaskView::TaskView(const BoundStage& stage, const Task& task, const Tokens& tokens, Scratch& scratch)
+    : stage_(stage), columns_(task.columns), team_(task.team), tokens_(tokens), scratch_(scratch) {
   scratch.release();
   workspace_ = scratch.take<float>(stage.prepared->workspace_size);
   stats_ = scratch.take<float>(std::int64_t{kMaxWidth + 1} * kMaxStats);
@@ -34,8 +34,8 @@ TaskView::TaskView(const BoundStage& stage, Interval columns, const Tokens& toke
 Leaves TaskView::leaves(int token, int stats_row) const {
   return {.operands = stage_.operands,
           .token = token,
-          .id = tokens_.ids[token],
-          .position = tokens_.positions[token],
+          .id = tokens_.id[token],
+          .position = tokens_.position[token],
           .stats = stats_ + std::int64_t{stats_row} * kMaxStats};
 }
 

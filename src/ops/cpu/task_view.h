@@ -8,6 +8,8 @@
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/scratch.h"
 #include "ops/program.h"
+#include "plan/task_graph.h"
+#include "runtime/step.h"
 
 namespace onekernel::cpu {
 
@@ -32,20 +34,21 @@ struct BoundStage {
   std::byte* cache = nullptr;
 };
 
-// The tokens of a step. Their positions are consecutive.
-struct Tokens {
-  int width = 0;
-  const int* ids = nullptr;
-  const int* positions = nullptr;
-  const int* pages = nullptr;  // the page of each kPagePositions positions
+// A step, and its sequences' page tables.
+struct Tokens : Step {
+  const int* pages = nullptr;  // for each seat, the page of each kPagePositions positions
+  std::int64_t seat_pages = 0;
+
+  [[nodiscard]] const int* pages_of(int token) const { return pages + seat[token] * seat_pages; }
 };
 
 class TaskView {
  public:
   // Takes over `scratch`, and so ends the last task that had it.
-  TaskView(const BoundStage& stage, Interval columns, const Tokens& tokens, Scratch& scratch);
+  TaskView(const BoundStage& stage, const Task& task, const Tokens& tokens, Scratch& scratch);
 
   [[nodiscard]] Interval columns() const { return columns_; }
+  [[nodiscard]] Membership team() const { return team_; }
   [[nodiscard]] const Tokens& tokens() const { return tokens_; }
   [[nodiscard]] Scratch& scratch() const { return scratch_; }
   [[nodiscard]] const Kernels& kernels() const { return stage_.prepared->kernels; }
@@ -67,6 +70,7 @@ class TaskView {
 
   const BoundStage& stage_;
   Interval columns_;
+  Membership team_;
   const Tokens& tokens_;
   Scratch& scratch_;
   float* workspace_ = nullptr;

@@ -53,9 +53,7 @@ TEST_F(LaunchTest, EachTokenIsTheLargestLogitAfterThoseBeforeIt) {
 }
 
 TEST_F(LaunchTest, AStopIdIsTheLastToken) {
-  launch.request.stop_count = 2;
-  launch.request.stop_ids[0] = kToyVocabulary;
-  launch.request.stop_ids[1] = want[4];
+  launch.request.stop_ids = {kToyVocabulary, want[4]};
   EXPECT_EQ(run(), Ids(want.begin(), std::ranges::find(want, want[4]) + 1));
 }
 

@@ -17,7 +17,6 @@ namespace onekernel::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
@@ -117,20 +116,6 @@ TEST(Source, OfRandomGraphsCompiles) {
     const Plan plan = compile(random_graph(seed, {.for_gpu = true, .most_patterns = 4}), gpu_target(), 1);
     EXPECT_THAT(cuda::build_kernel(plan, folder.path()).cubin, Not(IsEmpty())) << seed;
   }
-}
-
-TEST(Tables, MakeTheWriterOfTheChoiceWaitForEveryWorkerToHaveReadTheLast) {
-  const Plan plan = compile(decoder_graph(), gpu_target(), 1);
-  const cuda::Tables tables = cuda::make_tables(plan);
-  std::vector<unsigned> waiting;
-  for (std::size_t at = 0; at < tables.tasks.size(); at += device::kLanes) {
-    const unsigned* record = &tables.tasks[at];
-    for (const device::Link& link :
-         std::span(tables.links).subspan(record[device::kLinksWord], record[device::kWaitsWord]))
-      if (link.counter == device::kDepartures && link.producers == plan.workers.size())
-        waiting.push_back(record[device::kTaskWord]);
-  }
-  EXPECT_THAT(waiting, ElementsAre(plan.tasks.size() - 1));
 }
 
 TEST(Stall, IsBlamedOnTheEarliestTaskThatWasStuck) {

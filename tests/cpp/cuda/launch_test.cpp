@@ -87,9 +87,7 @@ TEST_F(OnGpu, ALaunchEndsAtAStopIdARefusalOrAnExceptionAndTheNextIsUnharmed) {
   ASSERT_EQ(expected.size(), 40);
 
   Request stopping = decoder.request(40);
-  stopping.stop_count = 2;
-  stopping.stop_ids[0] = -7;
-  stopping.stop_ids[1] = expected[9];
+  stopping.stop_ids = {-7, expected[9]};
   EXPECT_EQ(decoder.generate(stopping),
             std::vector(expected.begin(), std::ranges::find(expected, expected[9]) + 1));
 

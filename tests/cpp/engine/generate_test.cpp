@@ -7,7 +7,7 @@
 namespace onekernel::test {
 namespace {
 
-// The two paths of generation: the device's token loop, and the host's, which logprobs ask for.
+// The two ways to a greedy token: the plan's argmax, and the sampler, which logprobs ask for.
 class Generate : public testing::TestWithParam<bool> {
  protected:
   static SamplingParams params(int tokens) {
@@ -27,7 +27,7 @@ class Generate : public testing::TestWithParam<bool> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, Generate, testing::Bool(),
-                         [](auto info) { return info.param ? "OnHost" : "OnDevice"; });
+                         [](auto info) { return info.param ? "BySampler" : "ByArgmax"; });
 
 TEST_P(Generate, ContinuesFromTheLastTokenOfAPromptOfAnyLength) {
   for (const int length : {1, 15, 16, 17, 32, 33}) {
@@ -39,7 +39,7 @@ TEST_P(Generate, ContinuesFromTheLastTokenOfAPromptOfAnyLength) {
     EXPECT_EQ(done.token_ids, count_from(length, 5));
     EXPECT_EQ(seen, done.token_ids);
     EXPECT_EQ(done.finish_reason, FinishReason::length);
-    EXPECT_EQ(done.launches, GetParam() ? 5 : 1);
+    EXPECT_EQ(done.launches, 1);
     EXPECT_EQ(done.logprobs.size(), GetParam() ? 5U : 0U);
   }
 }

@@ -1,0 +1,160 @@
+// The host's side of the mailbox.
+#include "runtime/backend.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/check.h"
+#include "onekernel/model.h"
+
+namespace onekernel {
+namespace {
+
+// Without its addresses.
+Mail mail_for(const Plan& plan, const Capacity& capacity) {
+  const std::int64_t positions = capacity.positions.value_or(plan.layout.pages * kPagePositions);
+  return {.positions = static_cast<int>(round_up(positions, kPagePositions)),
+          // Whole words for each 256 tokens, which the device reads together.
+          .mask_words = static_cast<int>(round_up(vocabulary_of(plan), 256) / 32)};
+}
+
+template <class T>
+void publish(T& to, T value) {
+  std::atomic_ref(to).store(value, std::memory_order_release);
+}
+
+}  // namespace
+
+int vocabulary_of(const Plan& plan) {
+  const auto& outputs = plan.program.outputs;
+  if (!outputs.contains(kLogits) || !outputs.contains(kNextToken)) return 0;
+  return static_cast<int>(plan.program.tensors[outputs.at(kLogits)].columns);
+}
+
+std::int64_t Backend::mail_bytes(const Plan& plan, const Capacity& capacity) {
+  const Mail mail = mail_for(plan, capacity);
+  const std::int64_t words = std::int64_t{mail.positions} + mail.positions / kPagePositions + mail.mask_words;
+  return std::int64_t{sizeof(Mailbox)} +
+         capacity.seats * (words * 4 + std::int64_t{sizeof(Bias)} * kMaxBiases);
+}
+
+Backend::Backend(const Plan& plan, const Capacity& capacity)
+    : tenants_(capacity.seats), vocabulary_(vocabulary_of(plan)), mail_(mail_for(plan, capacity)) {
+  ensure(capacity.seats >= 1 && capacity.seats <= kMaxSeats, "a back end cannot have {} seats",
+         capacity.seats);
+}
+
+void Backend::place_mail(void* memory) {
+  mail_.box = new (memory) Mailbox{};
+  mail_.biases = reinterpret_cast<Bias*>(mail_.box + 1);
+  mail_.masks = reinterpret_cast<unsigned*>(mail_.biases_of(seats()));
+  mail_.tokens = reinterpret_cast<int*>(mail_.mask_of(seats()));
+  mail_.pages = mail_.tokens_of(seats());
+}
+
+void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tokens,
+                    std::span<const int> pages, std::span<const Bias> biases) {
+  Tenant& tenant = tenants_.at(seat);
+  const Sampling& sampling = sequence.sampling;
+  ensure(!tenant.present, "seat {} is taken", seat);
+  ensure(sequence.cached < sequence.given && sequence.given <= sequence.end &&
+             sequence.end <= mail_.positions + 1 && sequence.given <= mail_.positions,
+         "a sequence goes from position {} over {} to {}, and a seat has {}", sequence.cached, sequence.given,
+         sequence.end, mail_.positions);
+  const int first = sequence.given - count_of(tokens);
+  ensure(first >= 0 && first <= (sampling.adjusts() ? 0 : sequence.cached),
+         "a sequence lacks some of its tokens");
+  ensure(count_of(biases) == sampling.biases && sampling.biases <= kMaxBiases, "a sequence has {} biases",
+         biases.size());
+  ensure(vocabulary_ > 0 || (sequence.end == sequence.given && sampling.prompt_logprobs == kNoLogprobs),
+         "new tokens need a plan with the outputs {} and {}", kLogits, kNextToken);
+
+  std::ranges::copy(tokens, mail_.tokens_of(seat) + first);
+  std::ranges::copy(biases, mail_.biases_of(seat));
+  mail_.box->sequences[seat] = sequence;
+  mail_.box->mask_position[seat] = -1;
+  // Any number will do that the seat's last sequence did not have.
+  tenant = {.present = true, .wish = {tenant.wish.serial % 0xFFFF + 1, 0}, .cached = sequence.cached};
+  grant(seat, pages);
+}
+
+void Backend::grant(int seat, std::span<const int> pages) {
+  const Tenant& tenant = tenants_.at(seat);
+  if (!tenant.present || tenant.wish.limit == kLeave) return;
+  const int had = tenant.wish.limit / kPagePositions;
+  ensure(count_of(pages) >= had && count_of(pages) <= mail_.positions / kPagePositions,
+         "a sequence of {} pages cannot have {}", had, pages.size());
+  std::ranges::copy(pages.subspan(had), mail_.pages + mail_.pages_at(seat) + had);
+  wish(seat, count_of(pages) * kPagePositions);
+}
+
+void Backend::allow(int seat, int position, std::span<const unsigned> mask) {
+  if (!tenants_.at(seat).present) return;
+  ensure(count_of(mask) == ceil_div(vocabulary_, 32), "a mask has {} words for {} tokens", mask.size(),
+         vocabulary_);
+  std::ranges::copy(mask, mail_.mask_of(seat));
+  publish(mail_.box->mask_position[seat], position - 1);
+  announce();
+}
+
+void Backend::leave(int seat) {
+  if (tenants_.at(seat).present && tenants_[seat].wish.limit != kLeave) wish(seat, kLeave);
+}
+
+void Backend::wish(int seat, int limit) {
+  tenants_[seat].wish.limit = limit;
+  publish(mail_.box->wishes[seat], tenants_[seat].wish);
+  announce();
+}
+
+void Backend::announce() {
+  state_.version = (state_.version + 1) & ~HostState::kHalt;
+  publish(mail_.box->host, state_);
+  has_news_ = true;
+}
+
+bool Backend::poll(std::vector<Report>& reports) {
+  const auto has_tenants = [&] { return std::ranges::any_of(tenants_, &Tenant::present); };
+  try {
+    if (!is_running_) {
+      if (!has_news_ || !has_tenants()) return false;
+      ++launches_;
+      start_loop(is_traced_);
+    }
+    is_running_ = follow_loop();
+  } catch (...) {
+    is_running_ = false;
+    std::ranges::fill(tenants_, Tenant{});
+    state_ = {};
+    *mail_.box = {};
+    reset_loop();
+    throw;
+  }
+  take_reports(reports);
+  if (!is_running_) has_news_ = mail_.box->version_seen != state_.version;
+  return is_running_ || (has_news_ && has_tenants());
+}
+
+void Backend::take_reports(std::vector<Report>& reports) {
+  const unsigned before = state_.reports_read;
+  for (;; ++state_.reports_read) {
+    const unsigned index = state_.reports_read % kReports;
+    const std::atomic_ref word(mail_.box->reports[index]);
+    if (word.load(std::memory_order_acquire) == 0) break;
+    const Outcome outcome = Outcome::from(word.exchange(0));
+    if (outcome.token == kMaskMissing) continue;
+
+    Tenant& tenant = tenants_[outcome.seat];
+    const Sequence& sequence = mail_.box->sequences[outcome.seat];
+    if (outcome.ending != Ending::left) ++tenant.cached;
+    tenant.present = outcome.ending == Ending::none;
+    Report& report = reports.emplace_back(Report{outcome.seat, tenant.cached, outcome.token, outcome.ending});
+    const bool is_scored = outcome.token != kNoToken ? sequence.sampling.logprobs != kNoLogprobs
+                                                     : sequence.sampling.prompt_logprobs != kNoLogprobs &&
+                                                           tenant.cached < sequence.given;
+    if (is_scored && outcome.ending != Ending::left) report.scores = mail_.box->scores[index];
+  }
+  if (state_.reports_read != before) publish(mail_.box->host, state_);
+}
+
+}  // namespace onekernel

@@ -1,0 +1,159 @@
+// The token loop: where each sequence stands, and which of them go into the next step. The host and the
+// device both compile this file.
+#pragma once
+
+#include "runtime/step.h"
+
+// Device code has no std::array.
+// NOLINTBEGIN(*-avoid-c-arrays)
+namespace onekernel {
+
+using Seats = unsigned long long;
+
+// Why a sequence has given up its seat, if it has.
+enum class Ending : unsigned char { none, stop, length, left, not_finite };
+
+// In place of a choice.
+constexpr int kMaskMissing = -2;
+constexpr int kNotFinite = -3;
+
+// What became of a row, or of a sequence that was asked to leave.
+struct Outcome {
+  int seat;
+  int token;  // that it chose, or kNoToken, or kMaskMissing if the row must run again
+  Ending ending;
+
+  // Never 0.
+  [[nodiscard]] ONEKERNEL_SHARED unsigned long long word() const {
+    return static_cast<unsigned long long>(1 << 16 | static_cast<int>(ending) << 8 | seat) << 32 |
+           static_cast<unsigned>(token);
+  }
+  ONEKERNEL_SHARED static Outcome from(unsigned long long word) {
+    return {static_cast<int>(word >> 32 & 0xFF), static_cast<int>(word & 0xFFFFFFFFU),
+            static_cast<Ending>(word >> 40 & 0xFF)};
+  }
+};
+
+// In place of a limit.
+constexpr int kLeave = -1;
+
+struct alignas(16) Seat {
+  int serial;    // of its latest sequence
+  int position;  // the next to run
+  int known;     // tokens, given and chosen
+  int last;      // the latest choice
+  int given;
+  int end;
+  int limit;  // positions that have pages
+  unsigned char most_rows;
+  Purpose of_last_row;
+  Purpose of_other_rows;
+  enum : unsigned char { kEmpty, kRunning, kWaitingForMask } state;
+
+  ONEKERNEL_SHARED void enter(int new_serial, const Sequence& sequence) {
+    serial = new_serial;
+    position = sequence.cached;
+    known = given = sequence.given;
+    end = sequence.end;
+    limit = 0;
+    most_rows = static_cast<unsigned char>(sequence.most_rows);
+    of_last_row = sequence.sampling.is_argmax() ? Purpose::argmax : Purpose::sample;
+    if (end == given) of_last_row = Purpose::none;
+    of_other_rows = sequence.sampling.prompt_logprobs == kNoLogprobs ? Purpose::none : Purpose::score;
+    state = kRunning;
+  }
+
+  // Takes the host's wish, whenever any has changed. Returns whether the sequence has left for it.
+  ONEKERNEL_SHARED bool follow(int wished_limit) {
+    if (state == kEmpty) return false;
+    limit = wished_limit;
+    state = limit == kLeave ? kEmpty : kRunning;
+    return state == kEmpty;
+  }
+
+  // Rows that it could run now.
+  [[nodiscard]] ONEKERNEL_SHARED int ready() const {
+    return state == kRunning ? (known < limit ? known : limit) - position : 0;
+  }
+};
+
+// All zeros is an empty one.
+struct Batch {
+  Seat seats[kMaxSeats];
+  int next_decoder;
+  int reader;        // the prompt that had rows last goes on, so that one at a time gets its first token
+  unsigned reports;  // sent so far
+  unsigned version;  // of the host's wishes, when they were last read
+
+  // Every sequence with one row to run gets it, in turns if they do not all fit. Longer ones get the rest,
+  // and at least half a step. A given token's id is left as kNoToken, since the host has those.
+  ONEKERNEL_SHARED void make_step(Seats decoding, Seats reading, Step& step) {
+    step.width = 0;
+    int kept = 0;
+    for (Seats left = reading; left != 0 && kept < kMaxWidth / 2;) kept += seats[take(left, reader)].ready();
+    const int for_decoders = kMaxWidth - (kept < kMaxWidth / 2 ? kept : kMaxWidth / 2);
+    while (decoding != 0 && step.width < for_decoders) {
+      const int seat = take(decoding, next_decoder);
+      add_rows(seat, step);
+      next_decoder = (seat + 1) % kMaxSeats;
+    }
+    while (reading != 0 && step.width < kMaxWidth) {
+      reader = take(reading, reader);
+      add_rows(reader, step);
+    }
+  }
+
+  // Takes in a row that has run. It changes only that row's seat, and only for the seat's last row, so the
+  // rows may be taken at the same time.
+  ONEKERNEL_SHARED Outcome finish_row(const Step& step, int row, int choice, bool is_stop_id) {
+    const int index = step.seat[row];
+    if (row + 1 < step.width && step.seat[row + 1] == index) return {index, kNoToken, Ending::none};
+    Seat& seat = seats[index];
+    seat.position = step.position[row] + 1;
+    Outcome outcome{index, kNoToken, Ending::none};
+    if (step.purpose[row] == Purpose::none || step.purpose[row] == Purpose::score) {
+      if (seat.position == seat.end) outcome.ending = Ending::length;
+    } else if (choice == kMaskMissing) {
+      --seat.position;
+      seat.state = Seat::kWaitingForMask;
+      outcome.token = kMaskMissing;
+    } else if (choice == kNotFinite) {
+      outcome.ending = Ending::not_finite;
+    } else {
+      outcome.token = seat.last = choice;
+      if (++seat.known == seat.end) outcome.ending = Ending::length;
+      if (is_stop_id) outcome.ending = Ending::stop;
+    }
+    if (outcome.ending != Ending::none) seat.state = Seat::kEmpty;
+    return outcome;
+  }
+
+ private:
+  // Removes the first seat from `from` on, going round.
+  ONEKERNEL_SHARED static int take(Seats& among, int from) {
+    const Seats later = among >> from << from;
+#ifdef __CUDACC__
+    const int seat = __ffsll(static_cast<long long>(later != 0 ? later : among)) - 1;
+#else
+    const int seat = __builtin_ctzll(later != 0 ? later : among);
+#endif
+    among &= ~(Seats{1} << seat);
+    return seat;
+  }
+
+  ONEKERNEL_SHARED void add_rows(int index, Step& step) const {
+    const Seat seat = seats[index];
+    const int end = seat.position + (seat.ready() < seat.most_rows ? seat.ready() : seat.most_rows);
+    int row = step.width;
+    for (int position = seat.position; position < end && row < kMaxWidth; ++position, ++row) {
+      step.id[row] = position < seat.given ? kNoToken : seat.last;
+      step.position[row] = position;
+      step.seat[row] = static_cast<unsigned char>(index);
+      step.purpose[row] = position + 1 == seat.known ? seat.of_last_row : seat.of_other_rows;
+    }
+    step.width = row;
+  }
+};
+
+}  // namespace onekernel
+// NOLINTEND(*-avoid-c-arrays)

@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <exception>
+#include <thread>
+
+#include "base/check.h"
+#include "runtime/backend.h"
+
+namespace onekernel {
+
+void Backend::run(const Launch& launch) {
+  const Request& request = launch.request;
+  const int given = request.first_position + request.prompt_length;
+  Sequence sequence{.cached = request.first_position,
+                    .given = given,
+                    .prompt_length = given,
+                    .end = given + request.new_tokens,
+                    .most_rows = request.prompt_width,
+                    .stop_count = count_of(request.stop_ids)};
+  ensure(sequence.stop_count <= kMaxStopIds, "a launch has {} stop ids", sequence.stop_count);
+  std::ranges::copy(request.stop_ids, std::begin(sequence.stop_ids));
+  // The last choice is never read.
+  const std::int64_t pages = ceil_div(std::max(given, sequence.end - 1), kPagePositions);
+  enter(0, sequence, std::span(request.prompt, request.prompt_length), std::span(request.pages, pages));
+
+  is_traced_ = launch.trace != nullptr;
+  bool wanted = true;
+  std::exception_ptr failure;
+  std::vector<Report> reports;
+  for (bool more = true; more; reports.clear()) {
+    if (!wanted || launch.stop.stop_requested()) leave(0);
+    more = poll(reports);
+    if (reports.empty()) std::this_thread::yield();
+    for (const Report& report : reports) {
+      try {
+        if (report.ending == Ending::not_finite) throw Error(kNotFiniteMessage);
+        if (wanted && report.token != kNoToken && launch.on_token && !launch.stop.stop_requested())
+          wanted = launch.on_token(report.token);
+      } catch (...) {
+        failure = std::current_exception();
+        wanted = false;
+      }
+    }
+  }
+  is_traced_ = false;
+  if (failure) std::rethrow_exception(failure);
+  if (launch.trace != nullptr) *launch.trace = read_trace();
+}
+
+}  // namespace onekernel

@@ -1,0 +1,41 @@
+// One greedy sequence that has a back end to itself, for evaluating, tracing and tests.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <stop_token>
+#include <vector>
+
+#include "runtime/step.h"
+
+namespace onekernel {
+
+// Nanoseconds on a clock that all workers share.
+struct TaskTimes {
+  std::int64_t started = 0;
+  std::int64_t inputs_ready = 0;
+  std::int64_t finished = 0;
+};
+
+struct Request {
+  const int* prompt;
+  int prompt_length;          // at least 1
+  int first_position;         // of the prompt; the cache holds the positions before it
+  int prompt_width;           // tokens of the prompt in one step, 1 to kMaxWidth
+  int new_tokens;             // at most this many; with 0, only the prompt runs
+  const int* pages;           // the page of each kPagePositions positions
+  std::vector<int> stop_ids;  // up to kMaxStopIds
+};
+
+struct Launch {
+  Request request{};
+  // Gets each new token, in order, on the calling thread. Returning false or throwing ends the launch, and it
+  // is not called again.
+  std::function<bool(std::int32_t)> on_token;
+  // Ends the launch, in the prompt too.
+  std::stop_token stop;
+  // If set, gets the times of each task in the last step.
+  std::vector<TaskTimes>* trace = nullptr;
+};
+
+}  // namespace onekernel
