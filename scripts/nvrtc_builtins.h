@@ -53,7 +53,7 @@ template <class T, class U>
 T atomicAdd(T*, U);
 unsigned atomicOr(unsigned*, unsigned), __ballot_sync(unsigned, int);
 int __ffs(int), __ffsll(long long), __popc(unsigned), __float_as_int(float);
-float nextafterf(float, float);
+float nextafterf(float, float), __logf(float);
 int __all_sync(unsigned, int), __any_sync(unsigned, int);
 void __syncwarp(unsigned = ~0U), __nanosleep(unsigned);
 unsigned long __cvta_generic_to_shared(const void*);

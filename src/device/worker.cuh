@@ -4,10 +4,8 @@
 // of its logits, kVocabulary (0 if it has none), Logit and kLogitsArePolled.
 #pragma once
 
-#include "device/conductor.cuh"
 #include "device/ring.cuh"
-#include "device/sampler.cuh"
-#include "device/task.cuh"
+#include "device/step_end.cuh"
 #include "device/watchdog.cuh"
 
 namespace onekernel::device {
@@ -21,11 +19,9 @@ class Worker {
   __device__ __forceinline__ void run() {
     next_.fetch(arguments_, lists_.first_task, Thread().lane);
 #pragma unroll 1
-    while (start_step()) {
+    for (; start_step<Kernel>(arguments_, steps_done_); ++steps_done_) {
 #pragma unroll 1
       for (int i = 1; i <= lists_.tasks; ++i) run_next(i == lists_.tasks ? 0 : i);
-      ++steps_done_;
-      end_step();
     }
     if (threadIdx.x == 0) control().finished = 1;
   }
@@ -47,60 +43,6 @@ class Worker {
                      Binder<Record<Kernel::kRecordRows>>{arguments_, record, thread, steps_done_}, ring_);
     signal_events(arguments_, thread, links + waits, signals);
     note(arguments_, thread, id, &TraceRecord::finished);
-  }
-
-  // Receiving a step makes all of the last one visible. Returns false if there is none.
-  __device__ __forceinline__ bool start_step() {
-    const Thread thread;
-    if (blockIdx.x == 0)
-      Conductor<Kernel>(arguments_, thread).run([&] {
-        const bool sampled = sampled_rows(thread) != 0;
-        wait_for_count(arguments_.counters[sampled ? kRowsSampled : kArrivals],
-                       sampled ? control().rows_sampled : steps_done_ * gridDim.x);
-      });
-    if (thread.warp == 0) receive_step(arguments_, thread.lane);
-    sync_task_threads();
-    return step_width() > 0;
-  }
-
-  __device__ __forceinline__ void end_step() {
-    const Thread thread;
-    const unsigned rows = sampled_rows(thread);
-    if (thread.lane == 0) control().current_task[thread.warp] = kBetweenSteps;
-    if (thread.index == 0) {
-      control().steps_done = steps_done_;
-      control().steps_sampled += rows != 0 ? 1 : 0;
-      control().rows_sampled += __popc(rows);
-    }
-    arrive(thread, kArrivals);
-    if constexpr (Kernel::kVocabulary > 0)
-      if (rows != 0) sample(thread, rows);
-  }
-
-  __device__ __forceinline__ void sample(const Thread& thread, unsigned rows) {
-    wait_for(thread, kArrivals, steps_done_ * gridDim.x);
-    sum_up_logits<Kernel>(arguments_, thread, rows);
-    arrive(thread, kLogitsSummed);
-    // From the last worker down, since the first has the token loop to prepare.
-#pragma unroll 1
-    for (int row = static_cast<int>(gridDim.x - 1 - blockIdx.x); row < kMaxWidth;
-         row += static_cast<int>(gridDim.x)) {
-      if ((rows >> row & 1) == 0) continue;
-      const RowSampler<Kernel> sampler(arguments_, thread, row);
-      wait_for(thread, kLogitsSummed, control().steps_sampled * gridDim.x);
-      sampler.run();
-      arrive(thread, kRowsSampled);
-    }
-  }
-
-  // These two are for all task threads.
-  __device__ void arrive(const Thread& thread, ControlCounter counter) const {
-    sync_task_threads();
-    if (thread.index == 0) release_increment(&arguments_.counters[counter].value);
-  }
-  __device__ void wait_for(const Thread& thread, ControlCounter counter, unsigned count) const {
-    if (thread.warp == 0) wait_for_count(arguments_.counters[counter], count);
-    sync_task_threads();
   }
 
   const Arguments& arguments_;

@@ -29,11 +29,21 @@ class Noise {
   // The winners come from numbers near 0, where a float is finest.
   ONEKERNEL_SHARED float operator()(int id) const {
     const auto bits = static_cast<unsigned>(mixed(key_ + static_cast<unsigned>(id) * kGolden) >> 32);
-    const float uniform = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
-    return -logf(-log1pf(-uniform));
+    const float u = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+    // -log(1 - u), by its series where the difference would lose u's last digits.
+    const float wait = u < 0x1p-5F ? u * (1 + u * (0.5F + u * (1.F / 3 + u * 0.25F))) : -quick_log(1 - u);
+    return -quick_log(wait);
   }
 
  private:
+  ONEKERNEL_SHARED static float quick_log(float x) {
+#ifdef __CUDACC__
+    return __logf(x);
+#else
+    return logf(x);
+#endif
+  }
+
   unsigned long long key_;
 };
 

@@ -33,28 +33,35 @@ struct Attention {
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {
     task.note_inputs_ready();  // in case it gets no piece
+#pragma unroll 1
+    for (int index = task.member;; index += Body::kMembers) {
+      Queries<Attention> queries{task.begin / (kSharing * kSize), 0, 0, 0};
+      const int piece = find_piece(index, queries, task.end / (kSharing * kSize), task.thread.lane);
+      if (piece < 0) return;
+      AttentionPiece<Attention, Body>(task, queries, piece).run();
+    }
+  }
+
+ private:
+  // Moves on to the queries that have the team's piece `index`, and returns its number among theirs, or -1
+  // past the last. It starts afresh for each piece, which leaves no registers to remember a place in.
+  __device__ static int find_piece(int index, Queries<Attention>& queries, int end_head, int lane) {
     const Step& step = control().step;
-    const int lane = task.thread.lane;
     const unsigned last_rows =
         __ballot_sync(kAllLanes, lane + 1 == step.width ||
                                      (lane + 1 < step.width && step.seat[lane] != step.seat[lane + 1]));
-    int piece = task.member;  // the next of its own, counted from those of the queries at hand
 #pragma unroll 1
-    for (int kv_head = task.begin / (kSharing * kSize); kv_head < task.end / (kSharing * kSize); ++kv_head) {
-      Queries<Attention> queries{kv_head, 0, 0, 0};
-#pragma unroll 1
-      while (last_rows >> queries.row != 0) {
-        const int tokens = __ffs(static_cast<int>(last_rows >> queries.row));
-        queries.count = min(tokens * kSharing - queries.first, kAttentionQueries);
-        const int pieces = __shfl_sync(kAllLanes, queries.strands(), 0);
-#pragma unroll 1
-        for (; piece < pieces; piece += Body::kMembers)
-          AttentionPiece<Attention, Body>(task, queries, piece).run();
-        piece -= pieces;
-        queries.first += queries.count;
-        if (queries.first == tokens * kSharing) queries = {kv_head, queries.row + tokens, 0, 0};
-      }
+    while (queries.kv_head < end_head) {
+      const int tokens = __ffs(static_cast<int>(last_rows >> queries.row));
+      queries.count = min(tokens * kSharing - queries.first, kAttentionQueries);
+      const int pieces = __shfl_sync(kAllLanes, queries.strands(), 0);
+      if (index < pieces) return index;
+      index -= pieces;
+      queries.first += queries.count;
+      if (queries.first == tokens * kSharing) queries = {queries.kv_head, queries.row + tokens, 0, 0};
+      if (last_rows >> queries.row == 0) queries = {queries.kv_head + 1, 0, 0, 0};
     }
+    return -1;
   }
 };
 

@@ -1,0 +1,83 @@
+// From the end of one step to the start of the next: the workers meet, sample if a row needs it, and receive
+// the step that the conductor makes.
+#pragma once
+
+#include "device/conductor.cuh"
+#include "device/sampler.cuh"
+#include "device/task.cuh"
+
+namespace onekernel::device {
+
+// For all task threads.
+template <class Kernel>
+class StepEnd {
+ public:
+  __device__ StepEnd(const Arguments& arguments, int steps_done)
+      : arguments_(arguments), steps_done_(steps_done), sampled_(sampled_rows(thread_)) {}
+
+  __device__ __forceinline__ void run() const {
+    if (steps_done_ > 0) finish_step();
+    if (blockIdx.x == 0)
+      Conductor<Kernel>(arguments_, thread_).run([&] {
+        wait_for_count(arguments_.counters[sampled_ != 0 ? kRowsSampled : kArrivals],
+                       sampled_ != 0 ? control().rows_sampled : steps_done_ * gridDim.x);
+      });
+    // This makes all of the last step visible.
+    if (thread_.warp == 0) receive_step(arguments_, thread_.lane);
+    sync_task_threads();
+  }
+
+ private:
+  __device__ __forceinline__ void finish_step() const {
+    if (thread_.lane == 0) control().current_task[thread_.warp] = kBetweenSteps;
+    if (thread_.index == 0) {
+      control().steps_done = steps_done_;
+      control().steps_sampled += sampled_ != 0 ? 1 : 0;
+      control().rows_sampled += __popc(sampled_);
+    }
+    arrive(kArrivals);
+    if constexpr (Kernel::kVocabulary > 0)
+      if (sampled_ != 0) sample();
+  }
+
+  __device__ __forceinline__ void sample() const {
+    wait_for(kArrivals, steps_done_ * gridDim.x);
+    sum_up_logits<Kernel>(arguments_, thread_, sampled_);
+    arrive(kLogitsSummed);
+    // From the last worker down, since the first has the token loop to prepare.
+    const int workers = static_cast<int>(gridDim.x);
+#pragma unroll 1
+    for (int row = workers - 1 - static_cast<int>(blockIdx.x); row < kMaxWidth; row += workers) {
+      if ((sampled_ >> row & 1) == 0) continue;
+      const RowSampler<Kernel> sampler(arguments_, thread_, row);
+      wait_for(kLogitsSummed, control().steps_sampled * gridDim.x);
+      sampler.run();
+      arrive(kRowsSampled);
+    }
+  }
+
+  __device__ void arrive(ControlCounter counter) const {
+    sync_task_threads();
+    if (thread_.index == 0) release_increment(&arguments_.counters[counter].value);
+  }
+
+  __device__ void wait_for(ControlCounter counter, unsigned count) const {
+    if (thread_.warp == 0) wait_for_count(arguments_.counters[counter], count);
+    sync_task_threads();
+  }
+
+  const Arguments& arguments_;
+  const int steps_done_;
+  const Thread thread_;
+  const unsigned sampled_;  // rows
+};
+
+// Returns false if there is no next step. It is a function of its own, since inlined it would take registers
+// from the tasks, and the compiler far longer.
+template <class Kernel>
+__device__ __noinline__ bool start_step(const Arguments& arguments, int steps_done) {
+  StepEnd<Kernel>(arguments, steps_done).run();
+  return step_width() > 0;
+}
+
+}  // namespace onekernel::device
