@@ -12,7 +12,8 @@ if(CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*.cuh)
-list(APPEND headers device/arguments.h ops/layout.h runtime/batch.h runtime/mailbox.h runtime/sampling.h
+list(APPEND headers device/arguments.h device/wide/arguments.h ops/layout.h
+  runtime/batch.h runtime/mailbox.h runtime/sampling.h
   runtime/step.h tensor/device/arguments.h tensor/ir/scalar.h)
 list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE header_paths)
 set(embedded ${PROJECT_BINARY_DIR}/generated/device_headers.cpp)

@@ -19,6 +19,7 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
   tile(plan);
   derive_events(plan);
   schedule(plan, tuning);
+  plan_wide(plan, tuning);
   verify(plan);
   return plan;
 }

@@ -22,4 +22,7 @@ void derive_events(Plan& plan);
 // Gives each task to a worker, balanced in bytes, and lists the loads that run ahead of it.
 void schedule(Plan& plan, const Tuning& tuning);
 
+// Adds the wide plan, if the target and the operators allow one.
+void plan_wide(Plan& plan, const Tuning& tuning);
+
 }  // namespace onekernel

@@ -12,6 +12,7 @@
 #include "cuda/source.h"
 #include "cuda/stall.h"
 #include "cuda/tables.h"
+#include "cuda/wide_launcher.h"
 
 namespace onekernel::cuda {
 namespace {
@@ -23,7 +24,7 @@ class CudaBackend final : public Backend {
   // `context` must be current.
   CudaBackend(const Context& context, std::shared_ptr<const Plan> plan, const Kernel& kernel,
               const Options& options)
-      : Backend(*plan, options.capacity),
+      : Backend(*plan, options.capacity, kernel.wide_cubin.empty() ? 0 : plan->wide.rows),
         context_(context),
         plan_(std::move(plan)),
         options_(options),
@@ -40,7 +41,7 @@ class CudaBackend final : public Backend {
     const std::int64_t parts = std::int64_t{2} * kMaxWidth * device::logit_parts(vocabulary());
     arguments_ = {.memory = allocate<char>(plan_->layout.bytes),
                   .twin_distance = plan_->layout.twin_distance,
-                  .exchange = allocate<char>(exchange_bytes_),
+                  .exchange = allocate<char>(std::max(exchange_bytes_, plan_->wide.bytes)),
                   .workers = copy_to_device(tables.workers),
                   .tasks = copy_to_device(tables.tasks),
                   .loads = copy_to_device(tables.loads),
@@ -56,6 +57,10 @@ class CudaBackend final : public Backend {
                   .samples = allocate<int>(kMaxWidth),
                   .mail = mail(),
                   .stuck_tasks = stuck_tasks_.data<int>()};
+    // The two kernels never run at once, so they share this memory.
+    if (!kernel.wide_cubin.empty())
+      wide_ = std::make_unique<WideLauncher>(context_, stream_, *plan_, kernel.wide_cubin, arguments_.memory,
+                                             arguments_.exchange, mail().positions, options.wait_limit);
     if (vocabulary() > 0) {
       const auto address = [&](const char* output) {
         return arguments_.memory + plan_->layout.buffers[plan_->program.outputs.at(output)].offset;
@@ -137,10 +142,8 @@ class CudaBackend final : public Backend {
   // Every launch starts from reset hand-offs, so nothing that an aborted one left can matter.
   void start_loop(bool traced) override {
     const auto entered = context_.enter();
-    if (std::exchange(must_reset_, false)) {
-      stream_.fill(arguments_.batch, 0, sizeof(Batch));
-      stream_.fill(arguments_.exchange, 0xFF, exchange_bytes_);
-    }
+    if (std::exchange(must_reset_, false)) stream_.fill(arguments_.batch, 0, sizeof(Batch));
+    if (std::exchange(must_mark_, false)) stream_.fill(arguments_.exchange, 0xFF, exchange_bytes_);
     stream_.fill(arguments_.counters, 0, counters_ * static_cast<std::int64_t>(sizeof(device::Counter)));
     stream_.fill(arguments_.memory + plan_->layout.polled_offset, 0xFF, 2 * plan_->layout.twin_distance);
     std::fill_n(arguments_.stuck_tasks, plan_->target.workers, device::kBetweenSteps);
@@ -149,16 +152,24 @@ class CudaBackend final : public Backend {
     stream_.launch_cooperative(function_, plan_->target.workers, device::kBlockThreads, &argument);
   }
 
+  void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages) override {
+    const auto entered = context_.enter();
+    must_mark_ = true;
+    wide_->launch(first_position, ids, pages);
+  }
+
   bool follow_loop() override {
     const auto entered = context_.enter();
     if (!stream_.idle()) return true;
+    if (wide_ && wide_->take_failure())
+      fail<DeviceError>("the wide kernel gave up after waiting for {} ms", options_.wait_limit.count());
     if (mail().box->failed != 0)
       fail<DeviceError>("the kernel gave up after {} ms: {}", options_.wait_limit.count(),
                         describe_stall(*plan_, {arguments_.stuck_tasks, plan_->workers.size()}));
     return false;
   }
 
-  void reset_loop() override { must_reset_ = true; }
+  void reset_loop() override { must_reset_ = must_mark_ = true; }
 
   std::vector<TaskTimes> read_trace() override {
     const auto entered = context_.enter();
@@ -180,6 +191,8 @@ class CudaBackend final : public Backend {
   MappedMemory stuck_tasks_;
   std::int64_t exchange_bytes_;
   bool must_reset_ = true;
+  bool must_mark_ = true;
+  std::unique_ptr<WideLauncher> wide_;
   std::vector<DeviceMemory> allocations_;
   device::TraceRecord* trace_ = nullptr;
   int counters_ = 0;

@@ -30,6 +30,7 @@ struct Kernel {
   int registers = 0;    // a thread has at launch, before the feeder's group gives up most of its own
   int spill_bytes = 0;  // spill stores, spill loads and stack frame
   bool from_cache = false;
+  std::string wide_cubin;  // if the plan has a wide one; the figures above are for both
 };
 
 // Generates the plan's kernel, and compiles it unless `cache_dir` has it. It needs NVRTC but no GPU. A

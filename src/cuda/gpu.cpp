@@ -1,4 +1,7 @@
 // Which GPUs can run a plan, and the kernel for one.
+#include <future>
+#include <set>
+
 #include "base/check.h"
 #include "cuda/cubin_cache.h"
 #include "cuda/cuda_backend.h"
@@ -44,19 +47,38 @@ Target named_target(const std::string& architecture) {
 Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, const Notice& notice) {
   require(plan.target.architecture == kArchitecture, "there is no device code for {} (supported: {})",
           plan.target.architecture, kArchitecture);
-  Compilation compilation = compilation_for(generate_source(plan), plan.target.architecture);
-  auto [binary, from_cache] = compile_cached(compilation, cache_dir, notice);
-  // With fewer, the warps that ask for more would wait for ever.
-  ensure(binary.registers == device::kLaunchRegisters, "the kernel has {} registers a thread instead of {}",
-         binary.registers, device::kLaunchRegisters);
-  return {std::move(compilation.source), std::move(binary.cubin), binary.registers, binary.spill_bytes,
-          from_cache};
+  const auto compile = [&](const std::string& source, std::set<std::string>& notices) {
+    CachedBinary cached = compile_cached(compilation_for(source, plan.target.architecture), cache_dir,
+                                         [&](const std::string& line) { notices.insert(line); });
+    // With fewer, the warps that ask for more would wait for ever.
+    ensure(cached.binary.registers == device::kLaunchRegisters,
+           "the kernel has {} registers a thread instead of {}", cached.binary.registers,
+           device::kLaunchRegisters);
+    return cached;
+  };
+  std::set<std::string> notices;
+  std::set<std::string> wide_notices;
+  auto wide_job = std::async(std::launch::async, [&] {
+    return plan.wide.stages.empty() ? CachedBinary{.from_cache = true}
+                                    : compile(generate_wide_source(plan), wide_notices);
+  });
+  std::string source = generate_source(plan);
+  CachedBinary steps = compile(source, notices);
+  CachedBinary wide = wide_job.get();
+  if (notice) std::ranges::for_each(notices.empty() ? wide_notices : notices, notice);
+  return {std::move(source),
+          std::move(steps.binary.cubin),
+          steps.binary.registers,
+          steps.binary.spill_bytes + wide.binary.spill_bytes,
+          steps.from_cache && wide.from_cache,
+          std::move(wide.binary.cubin)};
 }
 
 std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity) {
   const std::int64_t for_a_token =
       capacity.seats * std::int64_t{sizeof(History)} + std::int64_t{2} * kMaxWidth * 4;
-  return exchange_offsets(plan.program).back() + vocabulary_of(plan) * for_a_token + kSpareBytes;
+  return std::max(exchange_offsets(plan.program).back(), plan.wide.bytes) +
+         vocabulary_of(plan) * for_a_token + kSpareBytes;
 }
 
 void check_memory(const Plan& plan, const Capacity& capacity) {

@@ -11,5 +11,7 @@ namespace onekernel::cuda {
 inline constexpr const char* kKernelName = "onekernel_main";
 
 std::string generate_source(const Plan& plan);
+// That of its wide plan, which must have stages.
+std::string generate_wide_source(const Plan& plan);
 
 }  // namespace onekernel::cuda

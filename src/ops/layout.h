@@ -86,4 +86,14 @@ constexpr int kStepEndScratchBytes = 6144;
 // The ring's barriers and the step.
 constexpr int kControlBytes = 1024;
 
+// ---- The same in the wide kernel ----
+
+// A worker multiplies so many of a matrix's rows by so many tokens at once. A slot has 64 columns of both.
+constexpr int kWidePatchRows = 128;
+constexpr int kWidePatchTokens = 256;
+constexpr int kWideSlotBytes = (kWidePatchRows + kWidePatchTokens) * 128;
+constexpr int kWideSlots = 4;
+constexpr int kWideScratchBytes = 2 * 64 * (kWidePatchRows / 2 + 4) * 4;
+constexpr int kWideSharedBytes = kControlBytes + kWideSlots * kWideSlotBytes + kWideScratchBytes;
+
 }  // namespace onekernel

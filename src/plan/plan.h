@@ -10,6 +10,7 @@
 #include "ops/program.h"
 #include "plan/target.h"
 #include "plan/task_graph.h"
+#include "plan/wide_plan.h"
 
 namespace onekernel {
 
@@ -37,6 +38,7 @@ struct Plan : TaskGraph {
   Layout layout;
   int ring_slots = 0;
   int scratch_bytes = 0;  // of shared memory, beside the ring
+  WidePlan wide;          // without stages, prompts go through the steps
 };
 
 // Such as `task 17 (layers.0.attention, columns 128-256)`.

@@ -183,6 +183,7 @@ void verify(const Plan& plan) {
     ensure(!covering(writes[tensor], {0, plan.program.tensors[tensor].columns}).empty(),
            "plan: output {} is not wholly written", name);
   verify_ring(plan);
+  if (!plan.wide.stages.empty()) verify(plan.wide, plan.program);
   verify_teams(plan);
 }
 

@@ -10,6 +10,11 @@
 namespace onekernel {
 namespace {
 
+// For fewer, steps are quicker: the wide kernel takes as long as three of them, however short its chunk is.
+constexpr int kLeastWidePositions = 64;
+// Of a chunk while other sequences wait for their next token. A shorter one would leave many SMs idle.
+constexpr int kPoliteRows = 1024;
+
 // Without its addresses.
 Mail mail_for(const Plan& plan, const Capacity& capacity) {
   const std::int64_t positions = capacity.positions.value_or(plan.layout.pages * kPagePositions);
@@ -38,8 +43,11 @@ std::int64_t Backend::mail_bytes(const Plan& plan, const Capacity& capacity) {
          capacity.seats * (words * 4 + std::int64_t{sizeof(Bias)} * kMaxBiases);
 }
 
-Backend::Backend(const Plan& plan, const Capacity& capacity)
-    : tenants_(capacity.seats), vocabulary_(vocabulary_of(plan)), mail_(mail_for(plan, capacity)) {
+Backend::Backend(const Plan& plan, const Capacity& capacity, int wide_rows)
+    : tenants_(capacity.seats),
+      vocabulary_(vocabulary_of(plan)),
+      wide_rows_(wide_rows),
+      mail_(mail_for(plan, capacity)) {
   ensure(capacity.seats >= 1 && capacity.seats <= kMaxSeats, "a back end cannot have {} seats",
          capacity.seats);
 }
@@ -52,6 +60,17 @@ void Backend::place_mail(void* memory) {
   mail_.pages = mail_.tokens_of(seats());
 }
 
+int Backend::wide_positions(int prompt_length) const {
+  // The last token needs its logits, which only a step has.
+  const int positions = (prompt_length - 1) / kPagePositions * kPagePositions;
+  return wide_rows_ > 0 && positions >= kLeastWidePositions ? positions : 0;
+}
+
+void Backend::start_chunk(int /*first_position*/, std::span<const int> /*ids*/,
+                          std::span<const int> /*pages*/) {
+  fail<InternalError>("this back end has no wide kernel");
+}
+
 void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tokens,
                     std::span<const int> pages, std::span<const Bias> biases) {
   Tenant& tenant = tenants_.at(seat);
@@ -61,6 +80,9 @@ void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tok
              sequence.end <= mail_.positions + 1 && sequence.given <= mail_.positions,
          "a sequence goes from position {} over {} to {}, and a seat has {}", sequence.cached, sequence.given,
          sequence.end, mail_.positions);
+  ensure(sequence.wide == 0 ||
+             (wide_rows_ > 0 && sequence.wide < sequence.given && sampling.prompt_logprobs == kNoLogprobs),
+         "a sequence cannot have {} wide positions", sequence.wide);
   const int first = sequence.given - count_of(tokens);
   ensure(first >= 0 && first <= (sampling.adjusts() ? 0 : sequence.cached),
          "a sequence lacks some of its tokens");
@@ -74,7 +96,11 @@ void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tok
   mail_.box->sequences[seat] = sequence;
   mail_.box->mask_position[seat] = -1;
   // Any number will do that the seat's last sequence did not have.
-  tenant = {.present = true, .wish = {tenant.wish.serial % 0xFFFF + 1, 0}, .cached = sequence.cached};
+  tenant = {.present = true,
+            .wish = {tenant.wish.serial % (1 << 30) + 1, 0},
+            .cached = sequence.cached,
+            .wide = sequence.wide,
+            .arrival = arrivals_++};
   grant(seat, pages);
 }
 
@@ -94,7 +120,7 @@ void Backend::allow(int seat, int position, std::span<const unsigned> mask) {
          vocabulary_);
   std::ranges::copy(mask, mail_.mask_of(seat));
   publish(mail_.box->mask_position[seat], position - 1);
-  announce();
+  announce(false);
 }
 
 void Backend::leave(int seat) {
@@ -103,36 +129,91 @@ void Backend::leave(int seat) {
 
 void Backend::wish(int seat, int limit) {
   tenants_[seat].wish.limit = limit;
+  if (tenants_[seat].is_wide()) return;
   publish(mail_.box->wishes[seat], tenants_[seat].wish);
-  announce();
+  announce(false);
 }
 
-void Backend::announce() {
-  state_.version = (state_.version + 1) & ~HostState::kHalt;
+void Backend::announce(bool halts) {
+  const unsigned halt = halts ? HostState::kHalt : state_.version & HostState::kHalt;
+  state_.version = ((state_.version + 1) & ~HostState::kHalt) | halt;
   publish(mail_.box->host, state_);
   has_news_ = true;
 }
 
+bool Backend::loop_has_work() const {
+  return has_news_ && std::ranges::any_of(tenants_, &Tenant::is_in_loop);
+}
+
+std::optional<Backend::Chunk> Backend::next_chunk() const {
+  const Tenant* first = nullptr;
+  for (const Tenant& tenant : tenants_)
+    if (tenant.is_wide() && tenant.wish.limit > tenant.cached &&
+        (first == nullptr || tenant.arrival < first->arrival))
+      first = &tenant;
+  if (first == nullptr) return std::nullopt;
+  const bool others_wait = std::ranges::any_of(tenants_, &Tenant::is_in_loop);
+  const int rows = others_wait ? std::min(wide_rows_, kPoliteRows) : wide_rows_;
+  return Chunk{static_cast<int>(first - tenants_.data()),
+               std::min({first->cached + rows, first->wide, first->wish.limit})};
+}
+
+// Chunks and steps take turns. Returns whether there was anything to start.
+bool Backend::start() {
+  chunk_ = loop_is_due_ && loop_has_work() ? std::nullopt : next_chunk();
+  if (!chunk_ && !loop_has_work()) return false;
+  ++launches_;
+  if (chunk_) {
+    const int first = tenants_[chunk_->seat].cached;
+    start_chunk(first, std::span(mail_.tokens_of(chunk_->seat) + first, chunk_->end - first),
+                std::span(mail_.pages + mail_.pages_at(chunk_->seat), ceil_div(chunk_->end, kPagePositions)));
+  } else {
+    state_.version &= ~HostState::kHalt;
+    publish(mail_.box->host, state_);
+    start_loop(is_traced_);
+  }
+  return true;
+}
+
 bool Backend::poll(std::vector<Report>& reports) {
-  const auto has_tenants = [&] { return std::ranges::any_of(tenants_, &Tenant::present); };
   try {
-    if (!is_running_) {
-      if (!has_news_ || !has_tenants()) return false;
-      ++launches_;
-      start_loop(is_traced_);
-    }
-    is_running_ = follow_loop();
+    is_running_ = (is_running_ || start()) && follow_loop();
   } catch (...) {
     is_running_ = false;
+    chunk_.reset();
     std::ranges::fill(tenants_, Tenant{});
     state_ = {};
     *mail_.box = {};
     reset_loop();
     throw;
   }
-  take_reports(reports);
-  if (!is_running_) has_news_ = mail_.box->version_seen != state_.version;
-  return is_running_ || (has_news_ && has_tenants());
+  if (!chunk_) {
+    take_reports(reports);
+    if (!is_running_) has_news_ = mail_.box->version_seen != (state_.version & ~HostState::kHalt);
+    if (is_running_ && !loop_is_due_ && (state_.version & HostState::kHalt) == 0 && next_chunk())
+      announce(true);
+  } else if (!is_running_) {
+    finish_chunk(*std::exchange(chunk_, std::nullopt), reports);
+  }
+  dismiss_wide_leavers(reports);
+  return is_running_ || loop_has_work() || next_chunk();
+}
+
+void Backend::finish_chunk(const Chunk& chunk, std::vector<Report>& reports) {
+  Tenant& tenant = tenants_[chunk.seat];
+  mail_.box->sequences[chunk.seat].cached = tenant.cached = chunk.end;
+  reports.push_back({.seat = chunk.seat, .cached = chunk.end});
+  loop_is_due_ = true;
+  wish(chunk.seat, tenant.wish.limit);
+}
+
+void Backend::dismiss_wide_leavers(std::vector<Report>& reports) {
+  for (int seat = 0; seat < seats(); ++seat) {
+    Tenant& tenant = tenants_[seat];
+    if (!tenant.is_wide() || tenant.wish.limit != kLeave || (chunk_ && chunk_->seat == seat)) continue;
+    tenant.present = false;
+    reports.push_back({.seat = seat, .cached = tenant.cached, .ending = Ending::left});
+  }
 }
 
 void Backend::take_reports(std::vector<Report>& reports) {
@@ -154,7 +235,9 @@ void Backend::take_reports(std::vector<Report>& reports) {
                                                            tenant.cached < sequence.given;
     if (is_scored && outcome.ending != Ending::left) report.scores = mail_.box->scores[index];
   }
-  if (state_.reports_read != before) publish(mail_.box->host, state_);
+  if (state_.reports_read == before) return;
+  loop_is_due_ = false;
+  publish(mail_.box->host, state_);
 }
 
 }  // namespace onekernel

@@ -19,7 +19,7 @@ struct Capacity {
   std::optional<std::int64_t> positions;  // of one sequence; by default as many as the cache has
 };
 
-// A row that has run, or a sequence that has left as it was asked to. A seat's come in order.
+// A row or a wide chunk that has run, or a sequence that has left as it was asked to. A seat's come in order.
 struct Report {
   int seat = 0;
   int cached = 0;        // positions that its pages now hold
@@ -38,6 +38,10 @@ class Backend {
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
+
+  // For Sequence::wide: how many positions of a prompt are quicker through the wide kernel, in whole pages.
+  // It has other bits than the steps, but they too depend on nothing but the tokens.
+  [[nodiscard]] int wide_positions(int prompt_length) const;
 
   // The seat must be empty. `tokens` are the sequence's given ones; without penalties, the cached ones may be
   // left out. No id has two biases. It runs as far as it has pages. To choose or score tokens, the plan needs
@@ -60,7 +64,7 @@ class Backend {
   // One greedy sequence, from start to end. All seats must be empty.
   void run(const Launch& launch);
 
-  // Of the token loop: each lasts until nothing can run.
+  // Of the token loop, each of which lasts until nothing can run or a chunk is due, and of the wide kernel.
   [[nodiscard]] std::int64_t launches() const { return launches_; }
 
   // While nothing runs: rows of an activation as the last step left them, [rows.size(), columns].
@@ -73,7 +77,8 @@ class Backend {
   static std::int64_t mail_bytes(const Plan& plan, const Capacity& capacity);
 
  protected:
-  Backend(const Plan& plan, const Capacity& capacity);
+  // With `wide_rows`, it must override start_chunk().
+  Backend(const Plan& plan, const Capacity& capacity, int wide_rows = 0);
 
   // `memory` has mail_bytes().
   void place_mail(void* memory);
@@ -82,7 +87,9 @@ class Backend {
   [[nodiscard]] int vocabulary() const { return vocabulary_; }
 
   virtual void start_loop(bool traced) = 0;
-  // Lets it go on, and says whether it still runs. It has ended if this throws.
+  // Only with a wide plan. The spans stay as they are until it has ended.
+  virtual void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages);
+  // Lets the loop or the chunk go on, and says whether it still runs. It has ended if this throws.
   virtual bool follow_loop() = 0;
   // After that: empties the loop's seats.
   virtual void reset_loop() = 0;
@@ -93,19 +100,39 @@ class Backend {
     bool present = false;
     Wish wish{};
     int cached = 0;
+    int wide = 0;
+    std::int64_t arrival = 0;
+
+    // Until then the loop knows nothing of it.
+    [[nodiscard]] bool is_wide() const { return present && cached < wide; }
+    [[nodiscard]] bool is_in_loop() const { return present && cached >= wide; }
+  };
+
+  struct Chunk {
+    int seat;
+    int end;
   };
 
   void wish(int seat, int limit);
-  void announce();
+  void announce(bool halts);
+  [[nodiscard]] bool loop_has_work() const;
+  [[nodiscard]] std::optional<Chunk> next_chunk() const;
+  bool start();
   void take_reports(std::vector<Report>& reports);
+  void finish_chunk(const Chunk& chunk, std::vector<Report>& reports);
+  void dismiss_wide_leavers(std::vector<Report>& reports);
 
   std::vector<Tenant> tenants_;
   int vocabulary_;
+  int wide_rows_;
   Mail mail_{};
   HostState state_{};
   bool is_running_ = false;
+  std::optional<Chunk> chunk_;  // if that is what runs
+  bool loop_is_due_ = false;    // no step has run since the last chunk
   bool is_traced_ = false;
   bool has_news_ = false;  // which a loop that has ended has not seen
+  std::int64_t arrivals_ = 0;
   std::int64_t launches_ = 0;
 };
 

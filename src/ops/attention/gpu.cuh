@@ -6,46 +6,31 @@
 
 namespace onekernel::device {
 
-template <int kQueryHeads, int kKeyHeads, int kSize, unsigned kScaleBits, int kWindowPositions,
-          unsigned kSoftCapBits = 0>
+template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0>
 struct Attention {
-  static constexpr int kHeads = kQueryHeads;
-  static constexpr int kKvHeads = kKeyHeads;
-  static constexpr int kSharing = kQueryHeads / kKeyHeads;
-  static constexpr int kHeadSize = kSize;
-  static constexpr int kPadded = static_cast<int>(padded_depth(kSize));
-  static constexpr int kWindow = kWindowPositions;
-  static constexpr int kHeldPages = kPadded <= 128 ? 2 : 1;  // that a warp has registers for
-  static constexpr int kRoundPositions = kWarps * kHeldPages * kPagePositions;
-  static constexpr int kStrands = attention_strands(kQueryHeads, kKeyHeads);
-
-  // A product of a query and a key, scaled and capped, for powers of 2 instead of e.
-  __device__ static float exponent(float product) {
-    const float scale = __uint_as_float(kScaleBits);
-    if constexpr (kSoftCapBits == 0) {
-      return product * (scale * 1.44269504F);
-    } else {
-      const float cap = __uint_as_float(kSoftCapBits);
-      return tanhf(product * (scale / cap)) * (cap * 1.44269504F);
-    }
-  }
+  struct Shape : AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits> {
+    static constexpr int kHeldPages = kSize <= 128 ? 2 : 1;  // that a warp has registers for
+    static constexpr int kRoundPositions = kWarps * kHeldPages * kPagePositions;
+    static constexpr int kStrands = attention_strands(kHeads, kKvHeads);
+  };
+  static constexpr int kSharing = kHeads / kKvHeads;
 
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {
     task.note_inputs_ready();  // in case it gets no piece
 #pragma unroll 1
     for (int index = task.member;; index += Body::kMembers) {
-      Queries<Attention> queries{task.begin / (kSharing * kSize), 0, 0, 0};
+      Queries<Shape> queries{task.begin / (kSharing * kSize), 0, 0, 0};
       const int piece = find_piece(index, queries, task.end / (kSharing * kSize), task.thread.lane);
       if (piece < 0) return;
-      AttentionPiece<Attention, Body>(task, queries, piece).run();
+      AttentionPiece<Shape, Body>(task, queries, piece).run();
     }
   }
 
  private:
   // Moves on to the queries that have the team's piece `index`, and returns its number among theirs, or -1
   // past the last. It starts afresh for each piece, which leaves no registers to remember a place in.
-  __device__ static int find_piece(int index, Queries<Attention>& queries, int end_head, int lane) {
+  __device__ static int find_piece(int index, Queries<Shape>& queries, int end_head, int lane) {
     const Step& step = control().step;
     const unsigned last_rows =
         __ballot_sync(kAllLanes, lane + 1 == step.width ||

@@ -3,13 +3,10 @@
 #pragma once
 
 #include "device/dtypes.cuh"
-#include "device/math.cuh"
 #include "device/shared.cuh"
+#include "ops/attention/shape.cuh"
 
 namespace onekernel::device {
-
-// Finite, so that the difference of two is never NaN.
-constexpr float kNoScore = -3e38F;
 
 // Two columns of a softmax's result over some positions, before the division.
 struct Partial {

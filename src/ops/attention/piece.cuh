@@ -7,6 +7,7 @@
 #pragma once
 
 #include "device/task.cuh"
+#include "ops/attention/head.cuh"
 #include "ops/attention/partial.cuh"
 #include "ops/attention/softmax.cuh"
 
@@ -159,37 +160,14 @@ class AttentionPiece {
     }
   }
 
-  // One warp evaluates one head of one token, stats and all.
   template <template <int> class Generated>
   __device__ void run_prologue(int token, int head, Row& to, T* cache_row) const {
-    using Formula = Generated<4>;
-    constexpr int kSites = ceil_div(kPadded, 4 * kLanes);
-    const auto column = [&](int site) { return (site * kLanes + lane_) * 4; };
-    Site<Generated, 4> sites[kSites];
-#pragma unroll
-    for (int i = 0; i < kSites; ++i)
-      sites[i].fetch(task_.operands, queries_.row + token, head * kSize + min(column(i), kSize - 4));
-    settle(task_.operands, sites);
-
-    float stats[kMaxStats] = {};
-#pragma unroll
-    for (int stat = 0; stat < Formula::kStats; ++stat) {
-      float total = identity(Formula::reduction(stat));
-#pragma unroll
-      for (int i = 0; i < kSites * 4; ++i)
-        if (column(i / 4) < kSize)
-          total = combine(Formula::reduction(stat), total, sites[i / 4].evaluate(stat, i % 4, stats));
-      stats[stat] = across_lanes(Formula::reduction(stat), total);
-    }
-#pragma unroll
-    for (int i = 0; i < kSites; ++i) {
-      if (column(i) >= kPadded) break;
-      const auto value = [&](int lane) { return sites[i].evaluate(kValue, lane, stats); };
-      const uint2 words =
-          column(i) < kSize ? uint2{T::word(value(0), value(1)), T::word(value(2), value(3))} : uint2{};
-      reinterpret_cast<uint2*>(to)[column(i) / 4] = words;
-      if (cache_row != nullptr) reinterpret_cast<uint2*>(cache_row)[column(i) / 4] = words;
-    }
+    HeadRow<Generated, T, kSize> row;
+    row.fetch(task_.operands, queries_.row + token, head, lane_);
+    row.template finish<kPadded>(task_.operands, lane_, [&](int index, uint2 words) {
+      reinterpret_cast<uint2*>(to)[index] = words;
+      if (cache_row != nullptr) reinterpret_cast<uint2*>(cache_row)[index] = words;
+    });
   }
 
   __device__ void read_row(uint4 (&to)[kBlocks], const Row& from) const {
@@ -220,8 +198,7 @@ class AttentionPiece {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int back = queries_.token(query_in(lane_ % 4 * 2 + i % 2)) - offset(i / 2);
-      const bool seen = back >= 0 && (Shape::kWindow == 0 || back < Shape::kWindow);
-      scores[i] = seen ? Shape::exponent(scores[i]) : minus_infinity();
+      scores[i] = Shape::sees(back) ? Shape::exponent(scores[i]) : minus_infinity();
     }
   }
 

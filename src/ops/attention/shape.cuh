@@ -1,0 +1,36 @@
+// The numbers of an attention stage.
+#pragma once
+
+#include "device/math.cuh"
+
+namespace onekernel::device {
+
+// Finite, so that the difference of two is never NaN.
+constexpr float kNoScore = -3e38F;
+
+template <int kQueryHeads, int kKeyHeads, int kSize, unsigned kScaleBits, int kWindowPositions,
+          unsigned kSoftCapBits>
+struct AttentionShape {
+  static constexpr int kHeads = kQueryHeads;
+  static constexpr int kKvHeads = kKeyHeads;
+  static constexpr int kSharing = kQueryHeads / kKeyHeads;
+  static constexpr int kHeadSize = kSize;
+  static constexpr int kPadded = static_cast<int>(padded_depth(kSize));
+  static constexpr int kWindow = kWindowPositions;
+
+  // A product of a query and a key, scaled and capped, for powers of 2 instead of e.
+  __device__ static float exponent(float product) {
+    const float scale = __uint_as_float(kScaleBits);
+    if constexpr (kSoftCapBits == 0) {
+      return product * (scale * 1.44269504F);
+    } else {
+      const float cap = __uint_as_float(kSoftCapBits);
+      return tanhf(product * (scale / cap)) * (cap * 1.44269504F);
+    }
+  }
+
+  // Whether a query sees the key that is so many positions back.
+  __device__ static bool sees(int back) { return back >= 0 && (kWindow == 0 || back < kWindow); }
+};
+
+}  // namespace onekernel::device

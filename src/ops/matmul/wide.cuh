@@ -1,0 +1,240 @@
+// A matmul in the wide kernel. The workers first evaluate its input once, and then each takes patches of the
+// result: 128 of the matrix's rows by 256 tokens.
+//
+// The weights are the operand that a wgmma takes from registers. A lane loads them as it does for an mma, so
+// the packed layout serves both kernels, and the staged input is permuted to match.
+#pragma once
+
+#include "device/wide/task.cuh"
+
+namespace onekernel::device::wide {
+
+constexpr int kPatchTiles = kWidePatchRows / kTileRows;
+constexpr int kBlockBytes = kTileRows * kBlockColumns * 2;
+// A slot has a line of the input for each token, and then those two blocks of each tile.
+constexpr int kInputBytes = kWidePatchTokens * kLineBytes;
+static_assert(kInputBytes + kPatchTiles * 2 * kBlockBytes == kWideSlotBytes);
+
+// Neighbouring patches share their weights, so those come from memory once.
+struct Patches {
+  int across;  // the tokens
+  int count;
+
+  __device__ Patches(int width, int tiles)
+      : across(ceil_div(width, kWidePatchTokens)), count(across * ceil_div(tiles, kPatchTiles)) {}
+
+  [[nodiscard]] __device__ int first_tile(int patch) const { return patch / across * kPatchTiles; }
+  [[nodiscard]] __device__ int first_token(int patch) const { return patch % across * kWidePatchTokens; }
+};
+
+// Where a token's line of the staged input lies, of `lines` that each token has.
+__device__ inline char* staged_line(const Arguments& arguments, int token, int line, int lines) {
+  return arguments.staged + (1LL * (token / kWidePatchTokens) * lines + line) * kInputBytes +
+         token % kWidePatchTokens * kLineBytes;
+}
+
+// One warp fills the ring for a stage, if that is a matmul. `slots` counts those that it has filled.
+__device__ inline void feed_matmul(const Arguments& arguments, const unsigned long long* record, int lane,
+                                   unsigned& slots) {
+  const auto tiles = static_cast<int>(__ldg(record + kStageTiles));
+  const auto blocks = static_cast<int>(__ldg(record + kStageBlocks));
+  const Patches patches(arguments.width, tiles);
+  if (static_cast<int>(blockIdx.x) >= patches.count) return;
+  wait_for_meeting(arguments, static_cast<unsigned>(__ldg(record + kStageMeeting)));
+  fence_proxies();
+#pragma unroll 1
+  for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
+       patch += static_cast<int>(gridDim.x)) {
+    // Past the matrix's end, its last tile is repeated.
+    const bool brings_input = lane == kPatchTiles;
+    const char* from =
+        brings_input ? staged_line(arguments, patches.first_token(patch), 0, ceil_div(blocks, 2))
+                     : Binder{record}.bind<char>(kStageMatrix) +
+                           1LL * min(patches.first_tile(patch) + lane, tiles - 1) * blocks * kBlockBytes;
+#pragma unroll 1
+    for (int left = blocks; left > 0;
+         left -= 2, ++slots, from += brings_input ? kInputBytes : 2 * kBlockBytes) {
+      const unsigned slot = slots % kWideSlots;
+      bounded_wait(arguments, [&] { return try_wait(control().empty[slot], ~(slots / kWideSlots) & 1); });
+      if (__any_sync(kAllLanes, control().given_up)) return;
+      const int tile_bytes = min(left, 2) * kBlockBytes;
+      if (lane == 0) expect_bytes(control().full[slot], kInputBytes + kPatchTiles * tile_bytes);
+      __syncwarp();
+      if (lane <= kPatchTiles)
+        start_expected_copy(
+            slot_at(static_cast<int>(slot)) + (brings_input ? 0 : kInputBytes + lane * 2 * kBlockBytes), from,
+            brings_input ? kInputBytes : tile_bytes, control().full[slot]);
+    }
+  }
+}
+
+template <class Body, int kArms>
+class MatmulTask {
+  using T = typename Body::AnchorType;
+  using Input = typename Body::template Prologue0<4>;
+
+  static constexpr int kDepth = Input::kColumns;
+  static constexpr int kBlocks = ceil_div(kDepth, kBlockColumns);
+  static constexpr int kLines = ceil_div(kDepth, kLineColumns);
+  static constexpr int kColumns = Task<Body>::kColumns;
+
+  // A squad's sums turn over in shared memory, so many tokens at a time. A thread then takes four columns.
+  static constexpr int kSquadRows = kWidePatchRows / 2;
+  static constexpr int kTurnTokens = 64;
+  static constexpr int kTokenThreads = kSquadRows / kArms / 4;
+  static constexpr int kSites = kTurnTokens * kTokenThreads / kSquadThreads;
+  using Turn = float[kTurnTokens][kSquadRows + 4];
+  static_assert(2 * sizeof(Turn) == kWideScratchBytes);
+
+  using Sums = float[kWidePatchTokens / 2];
+
+ public:
+  __device__ MatmulTask(const Task<Body>& task, Progress& progress)
+      : task_(task), arguments_(task.arguments), progress_(progress), lane_(task.thread.lane) {}
+
+  __device__ __forceinline__ void run() {
+#pragma unroll 1
+    for (int token = task_.warp(); token < arguments_.width; token += task_.warps()) stage_input(token);
+    progress_.meet(arguments_, task_.thread);
+
+    const Patches patches(arguments_.width, ceil_div(kColumns * kArms, kTileRows));
+#pragma unroll 1
+    for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
+         patch += static_cast<int>(gridDim.x)) {
+      Sums sums = {};
+#pragma unroll 1
+      for (int line = 0; line < kLines; ++line) multiply(sums, kBlocks % 2 == 0 || line + 1 < kLines);
+      const int first_token = patches.first_token(patch);
+#pragma unroll 1
+      for (int token = 0; token < min(kWidePatchTokens, arguments_.width - first_token); token += kTurnTokens)
+        finish(sums, token, first_token + token, patches.first_tile(patch) * kTileRows);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void stage_input(int token) const {
+    float stats[kMaxStats] = {};
+    float totals[kMaxStats] = {};
+    const auto accumulate = [&](int stat, const auto& site, int column) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        if (column + i < kDepth)
+          totals[stat] = combine(Input::reduction(stat), totals[stat], site.evaluate(stat, i, stats));
+    };
+#pragma unroll
+    for (int stat = 0; stat < Input::kStats; ++stat) {
+      totals[stat] = identity(Input::reduction(stat));
+      if (stat >= Input::kEarlyStats) continue;
+      for_each_site<Body::template Prologue0, 4, kDepth>(
+          task_, token, 0, [&](const auto& site, int column) { accumulate(stat, site, column); });
+      stats[stat] = across_lanes(Input::reduction(stat), totals[stat]);
+    }
+    for_each_site<Body::template Prologue0, 4, kDepth>(task_, token, 0, [&](const auto& site, int column) {
+      const auto value = [&](int i) { return column + i < kDepth ? site.evaluate(kValue, i, stats) : 0; };
+      write_input(token, column, {T::word(value(0), value(1)), T::word(value(2), value(3))});
+#pragma unroll
+      for (int stat = Input::kEarlyStats; stat < Input::kStats; ++stat) accumulate(stat, site, column);
+    });
+#pragma unroll
+    for (int stat = 0; stat < Input::kStats; ++stat) {
+      if (stat >= Input::kEarlyStats) stats[stat] = across_lanes(Input::reduction(stat), totals[stat]);
+      if (lane_ == 0) arguments_.stats[token * kMaxStats + stat] = stats[stat];
+    }
+  }
+
+  // Lane 4g + q has columns 8q to 8q + 7 of a block of weights, and word p of those meets word q of the
+  // block's piece p. So a block's words are transposed, and two lanes trade one to have neighbours.
+  __device__ void write_input(int token, int column, uint2 words) const {
+    const int q = lane_ % 8 / 2;
+    const unsigned other = __shfl_xor_sync(kAllLanes, q % 2 == 0 ? words.y : words.x, 2);
+    const int piece = lane_ / 8 % 2 * 4 + lane_ % 2 * 2 + q % 2;
+    if (column >= kLines * kLineColumns) return;
+    char* line = staged_line(arguments_, token, column / kLineColumns, kLines);
+    *reinterpret_cast<uint2*>(line + (piece ^ token % 8) * 16 + q / 2 * 8) =
+        q % 2 == 0 ? uint2{words.x, other} : uint2{other, words.y};
+  }
+
+  // While one squad waits here for its wgmmas and loads the next weights, the other's keep the tensor cores
+  // busy.
+  __device__ __forceinline__ void multiply(Sums& sums, bool has_second_block) {
+    const unsigned slot = progress_.slots % kWideSlots;
+    bounded_wait(arguments_,
+                 [&] { return try_wait(control().full[slot], progress_.slots / kWideSlots & 1); });
+    ++progress_.slots;
+    const char* input = slot_at(static_cast<int>(slot));
+    const uint4* tiles =
+        reinterpret_cast<const uint4*>(input + kInputBytes) + task_.thread.warp * 4 * kLanes + lane_;
+    uint4 weights[4];
+#pragma unroll
+    for (int block = 0; block < 2; ++block) {
+      const bool exists = block == 0 || has_second_block;
+      const uint4 upper = exists ? tiles[block * kLanes] : uint4{};
+      const uint4 lower = exists ? tiles[(2 + block) * kLanes] : uint4{};
+      weights[2 * block] = {upper.x, lower.x, upper.y, lower.y};
+      weights[2 * block + 1] = {upper.z, lower.z, upper.w, lower.w};
+    }
+    begin_wgmmas(sums, weights);
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      wgmma<kIsBfloat16<T>, kWidePatchTokens>(sums, weights[i], describe_lines(input + 32 * i));
+    end_wgmmas(sums);
+    arrive_as_warp(control().empty[slot], 0);
+  }
+
+  __device__ __forceinline__ void finish(const Sums& sums, int in_patch, int first_token,
+                                         int first_row) const {
+    const int squad = task_.thread.warp / kSquadWarps;
+    const int member = task_.thread.index % kSquadThreads;
+    const int column = (first_row + squad * kSquadRows) / kArms + member % kTokenThreads * 4;
+    const auto token = [&](int site) { return (site * kSquadThreads + member) / kTokenThreads; };
+    Site<Body::template Epilogue, 4> sites[kSites];
+    float stats[kSites][kMaxStats];
+#pragma unroll
+    for (int i = 0; i < kSites; ++i) {
+      const int inside = min(first_token + token(i), arguments_.width - 1);
+      sites[i].fetch(task_.operands, inside, column);
+#pragma unroll
+      for (int stat = 0; stat < Input::kStats; ++stat)
+        stats[i][stat] = __uint_as_float(load_relaxed(arguments_.stats + inside * kMaxStats + stat));
+    }
+
+    Turn& turn = reinterpret_cast<Turn*>(wide_scratch())[squad];
+    float* own = &turn[lane_ % 4 * 2][task_.thread.warp % kSquadWarps * 16 + lane_ / 4];
+    sync_squad(squad);
+#pragma unroll
+    for (int first = 0; first < kWidePatchTokens; first += kTurnTokens) {
+      if (first != in_patch) continue;
+#pragma unroll
+      for (int i = 0; i < kTurnTokens / 2; ++i)
+        own[(i / 4 * 8 + i % 2) * (kSquadRows + 4) + i % 4 / 2 * 8] = sums[first / 2 + i];
+    }
+    sync_squad(squad);
+
+#pragma unroll
+    for (int i = 0; i < kSites; ++i) {
+      struct alignas(16) Results {
+        float of[4 * kArms];
+      };
+      const Results results = reinterpret_cast<const Results*>(turn[token(i)])[member % kTokenThreads];
+      if (first_token + token(i) < arguments_.width && column < kColumns)
+        task_.template store<4>(first_token + token(i), column, [&](int of) {
+          return sites[i].evaluate(kValue, of, stats[i], results.of + of * kArms);
+        });
+    }
+  }
+
+  const Task<Body>& task_;
+  const Arguments& arguments_;
+  Progress& progress_;
+  const int lane_;
+};
+
+template <int kArms>
+struct Matmul {
+  template <class Body>
+  __device__ __forceinline__ static void run(const Task<Body>& task, Progress& progress) {
+    MatmulTask<Body, kArms>(task, progress).run();
+  }
+};
+
+}  // namespace onekernel::device::wide
