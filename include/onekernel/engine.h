@@ -40,12 +40,22 @@ struct EngineOptions {
   // Loading counts bytes. Compiling reports 0 of 1 before it starts and 1 of 1 after.
   std::function<void(Phase phase, std::int64_t done, std::int64_t total)> on_progress;
   std::function<void(const std::string& line)> on_notice;
+
+  // The most requests that run at once. More than 64 counts as 64.
+  std::int64_t max_num_seqs = 64;
+  // The positions in the KV cache, which all requests share: at least, and by default, max_model_len.
+  std::optional<std::int64_t> kv_cache_tokens;
+  // Without `kv_cache_tokens`, the cache grows until the engine takes this share of the GPU's free memory, or
+  // until it holds max_num_seqs whole contexts. On the CPU it then gets half of what the weights leave.
+  std::optional<double> gpu_memory_utilization;
+  // Whether a prompt reuses the cache of earlier tokens that it begins with. The results are the same.
+  bool enable_prefix_caching = true;
 };
 
 struct SamplingParams {
-  // Generation also ends where the context does.
+  // Generation also ends where the context does. It may be 0 with `prompt_logprobs`.
   std::int64_t max_tokens = 16;
-  // Below 1e-5 the choice is greedy. Without logprobs, the whole generation is then one launch.
+  // Below 1e-5 the choice is greedy.
   double temperature = 1;
   // Filters, applied in this order. Their defaults keep every token.
   std::int64_t top_k = 0;
@@ -58,24 +68,35 @@ struct SamplingParams {
   bool ignore_eos = false;
   // Report each chosen token's log probability, and those of this many of the likeliest tokens.
   std::optional<int> logprobs;
+  // The same for each token of the prompt but the first.
+  std::optional<int> prompt_logprobs;
+  // Taken from the logit of a token that has been chosen: once, and for each time. From -2 to 2.
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  // Divides the positive logit of a token in the prompt or the completion, and multiplies a negative one.
+  double repetition_penalty = 1;
+  // Added to the logits of at most 1024 ids, before the penalties.
+  std::map<std::int32_t, double> logit_bias;
 };
 
 enum class FinishReason : std::uint8_t {
   stop,    // the last token is an EOS or stop id
   length,  // max_tokens, or the end of the context
-  abort,   // the caller ended it
+  abort,   // the caller ended it, or it failed
 };
 
-// By token id, from the logits before temperature and filters.
+// By token id, from the logits before biases, penalties, temperature and filters.
 using Logprobs = std::map<std::int32_t, float>;
 
 struct Completion {
   std::vector<std::int32_t> token_ids;  // new tokens only
   std::vector<Logprobs> logprobs;       // for each of them, if asked for
   FinishReason finish_reason = FinishReason::abort;
-  double prefill_seconds = 0;  // until the first new token
-  double decode_seconds = 0;   // from then on
-  std::int64_t launches = 0;
+  double prefill_seconds = 0;             // until the first new token
+  double decode_seconds = 0;              // from then on
+  std::int64_t launches = 0;              // that it ran in
+  std::vector<Logprobs> prompt_logprobs;  // for the prompt's tokens from the second on, if asked for
+  std::int64_t cached_tokens = 0;         // of the prompt, which did not have to run
 };
 
 // Gets each new token on the calling thread, while the device goes on. Returning false ends generation.
@@ -87,12 +108,20 @@ struct Rows {
   std::vector<float> values;
 };
 
+struct Workload {
+  std::int64_t prompt_tokens = 32;
+  std::int64_t new_tokens = 128;
+  std::int64_t batch = 1;  // sequences, each with a prompt of its own; a step gives each a token
+  double temperature = 0;
+  double top_p = 1;
+};
+
 struct Benchmark {
   double us_per_step = 0;           // the median of several calls of `generate`, less the prompt's time
   double plain_read_us = 0;         // the best contiguous read of `bytes_per_step`
-  std::int64_t bytes_per_step = 0;  // at the mean position
-  double prefill_ms = 0;
-  std::int64_t launches = 0;  // in one call
+  std::int64_t bytes_per_step = 0;  // at the mean position: the weights, and each sequence's cache
+  double prefill_ms = 0;            // until every sequence has its first token
+  std::int64_t launches = 0;        // in one call
 };
 
 struct Trace {
@@ -110,8 +139,28 @@ struct EngineInfo {
   std::int64_t max_model_len = 0;
 };
 
-// Several threads may use an engine: their calls take turns. A stop token ends a call within a step, or
-// while it waits for its turn; `generate` then returns what it has, and the others throw an Error.
+struct Stats {
+  // Requests.
+  std::int64_t running = 0;
+  std::int64_t waiting = 0;
+  // The KV cache, in pages of 16 positions.
+  std::int64_t pages = 0;
+  std::int64_t used_pages = 0;    // by requests
+  std::int64_t cached_pages = 0;  // by none, but they hold a prefix that can be reused
+  // Since the engine started.
+  std::int64_t preemptions = 0;
+  std::int64_t launches = 0;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;  // of those, the ones that did not have to run
+  std::int64_t generated_tokens = 0;
+  // The device's last failure, until a step succeeds again.
+  std::optional<std::string> failure;
+};
+
+// Several threads may use an engine. Their calls of `generate` run as a batch, with any requests of a Queue.
+// `evaluate`, `trace` and the plain read of `bench` have the device alone, once earlier requests have ended.
+// A stop token ends a call within a step, or while it waits; `generate` then returns what it has, and the
+// others throw an Error. In a forked process, calls throw an InputError.
 class Engine {
  public:
   // From a Hugging Face folder.
@@ -123,6 +172,7 @@ class Engine {
   ~Engine();
 
   [[nodiscard]] const EngineInfo& info() const;
+  [[nodiscard]] Stats stats() const;
   // The unpadded weights and KV cache that a step of one token at `position` needs.
   [[nodiscard]] std::int64_t bytes_per_step(std::int64_t position) const;
 
@@ -137,6 +187,8 @@ class Engine {
 
   Benchmark bench(std::int64_t prompt_tokens = 32, std::int64_t new_tokens = 128,
                   const std::stop_token& stop = {});
+  // The engine's max_num_seqs and KV cache must hold the whole batch.
+  Benchmark bench(const Workload& workload, const std::stop_token& stop = {});
 
   // Generates greedily past any EOS, and times each task of the last step.
   Trace trace(std::int64_t prompt_tokens = 32, std::int64_t new_tokens = 8, const std::stop_token& stop = {});
@@ -144,9 +196,10 @@ class Engine {
  private:
   struct State;
   friend struct EngineInternals;
-  explicit Engine(std::unique_ptr<State> state);
+  friend class Queue;
+  explicit Engine(std::shared_ptr<State> state);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 struct Explanation {

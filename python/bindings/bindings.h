@@ -22,6 +22,7 @@ struct Addresses {
 };
 
 void bind_dlpack(const nanobind::module_& m);
+void bind_queue(nanobind::module_& m);
 void bind_tensor(nanobind::module_& m);
 void bind_cuda(nanobind::module_& m);
 void bind_lift(nanobind::module_& m);

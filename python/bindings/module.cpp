@@ -22,7 +22,6 @@ namespace {
 namespace nb = nanobind;
 using Ids = std::vector<std::int32_t>;
 using Path = std::filesystem::path;
-using Generation = Worker<Completion>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // A message may quote a path or a file that is not UTF-8.
@@ -71,6 +70,10 @@ void bind_options(nb::module_& m) {
       .def_rw("max_model_len", &EngineOptions::max_model_len)
       .def_rw("threads", &EngineOptions::threads)
       .def_rw("random_weights", &EngineOptions::random_weights)
+      .def_rw("max_num_seqs", &EngineOptions::max_num_seqs)
+      .def_rw("kv_cache_tokens", &EngineOptions::kv_cache_tokens)
+      .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
+      .def_rw("enable_prefix_caching", &EngineOptions::enable_prefix_caching)
       .def("report_to", [](EngineOptions& options, decltype(EngineOptions::on_progress) on_progress,
                            std::function<void(nb::object)> on_notice) {
         options.on_progress = std::move(on_progress);
@@ -96,7 +99,20 @@ void bind_options(nb::module_& m) {
       .def_rw("stop_token_ids", &SamplingParams::stop_token_ids)
       .def_rw("ignore_eos", &SamplingParams::ignore_eos)
       .def_rw("logprobs", &SamplingParams::logprobs)
+      .def_rw("prompt_logprobs", &SamplingParams::prompt_logprobs)
+      .def_rw("presence_penalty", &SamplingParams::presence_penalty)
+      .def_rw("frequency_penalty", &SamplingParams::frequency_penalty)
+      .def_rw("repetition_penalty", &SamplingParams::repetition_penalty)
+      .def_rw("logit_bias", &SamplingParams::logit_bias)
       .def("check", &check_params);
+
+  nb::class_<Workload>(m, "Workload")
+      .def(nb::init<>())
+      .def_rw("prompt_tokens", &Workload::prompt_tokens)
+      .def_rw("new_tokens", &Workload::new_tokens)
+      .def_rw("batch", &Workload::batch)
+      .def_rw("temperature", &Workload::temperature)
+      .def_rw("top_p", &Workload::top_p);
 }
 
 void bind_checkpoint(nb::module_& m) {
@@ -123,8 +139,14 @@ void bind_checkpoint(nb::module_& m) {
              checkpoint.narrowed = nullptr;
            })
       .def("check_sequence", [](const Checkpoint& limits, const Ids& ids) { check_sequence(limits, ids); })
-      .def("checked_prompt",
-           [](const Checkpoint& limits, const Ids& ids) { return checked_prompt(limits, ids); })
+      .def(
+          "checked_prompt",
+          [](const Checkpoint& limits, const Ids& ids, const SamplingParams& params) {
+            return checked_prompt(limits, ids, params);
+          },
+          nb::arg("ids"), nb::arg("params") = SamplingParams{})
+      .def("cache_for",
+           [](const Checkpoint& limits, const Workload& workload) { return cache_for(limits, workload); })
       .def("timing_prompt",
            [](const Checkpoint& limits, std::int64_t prompt_tokens, std::int64_t new_tokens) {
              return timing_prompt(limits, prompt_tokens, new_tokens);
@@ -149,14 +171,6 @@ void bind_results(nb::module_& m) {
       .value("stop", FinishReason::stop)
       .value("length", FinishReason::length)
       .value("abort", FinishReason::abort);
-
-  nb::class_<Completion>(m, "Completion")
-      .def_ro("token_ids", &Completion::token_ids)
-      .def_ro("logprobs", &Completion::logprobs)
-      .def_ro("finish_reason", &Completion::finish_reason)
-      .def_ro("prefill_seconds", &Completion::prefill_seconds)
-      .def_ro("decode_seconds", &Completion::decode_seconds)
-      .def_ro("launches", &Completion::launches);
 
   nb::class_<Benchmark>(m, "Benchmark")
       .def_ro("us_per_step", &Benchmark::us_per_step)
@@ -196,11 +210,6 @@ void bind_results(nb::module_& m) {
 }
 
 void bind_engine(nb::module_& m) {
-  nb::class_<Generation>(m, "Generation")
-      .def("next_token", &Generation::next_token)
-      .def("stop", &Generation::stop)
-      .def("result", &Generation::result, nb::rv_policy::copy);
-
   nb::class_<Engine>(m, "Engine")
       .def(
           "__init__",
@@ -209,15 +218,8 @@ void bind_engine(nb::module_& m) {
           WithoutGil())
       .def_prop_ro("info", &Engine::info, nb::rv_policy::copy)
       .def("bytes_per_step", &Engine::bytes_per_step)
-      .def(
-          "generate",
-          [](Engine& engine, const Ids& prompt, const SamplingParams& params) {
-            return std::make_unique<Generation>(
-                [&engine, prompt, params](const TokenCallback& on_token, const std::stop_token& stop) {
-                  return engine.generate(prompt, params, on_token, stop);
-                });
-          },
-          nb::keep_alive<0, 1>())
+      .def("stats", &Engine::stats)
+      .def("queue", [](Engine& engine) { return std::make_unique<Queue>(engine); })
       .def("evaluate",
            [](Engine& engine, const Ids& ids, const std::vector<std::string>& outputs, int step_width) {
              auto results = interruptible([&](const std::stop_token& stop) {
@@ -228,9 +230,8 @@ void bind_engine(nb::module_& m) {
              return arrays;
            })
       .def("bench",
-           [](Engine& engine, std::int64_t prompt_tokens, std::int64_t new_tokens) {
-             return interruptible(
-                 [&](const std::stop_token& stop) { return engine.bench(prompt_tokens, new_tokens, stop); });
+           [](Engine& engine, const Workload& workload) {
+             return interruptible([&](const std::stop_token& stop) { return engine.bench(workload, stop); });
            })
       .def("trace", [](Engine& engine, std::int64_t prompt_tokens, std::int64_t new_tokens) {
         return interruptible(
@@ -254,6 +255,7 @@ NB_MODULE(_core, m) {
   python::bind_checkpoint(m);
   python::bind_results(m);
   python::bind_engine(m);
+  python::bind_queue(m);
   nanobind::module_ tensor = m.def_submodule("tensor");
   python::bind_tensor(tensor);
   nanobind::module_ cuda = m.def_submodule("cuda");

@@ -1,18 +1,13 @@
-// Runs engine calls on a thread of their own. That thread never touches Python, so the caller is free to
-// handle Ctrl-C, and the interpreter can shut down under an abandoned stream.
+// Waits for the engine without the GIL. Its threads never touch Python, so the caller is free to handle
+// Ctrl-C, and the interpreter can shut down under an abandoned stream.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <chrono>
-#include <condition_variable>
-#include <deque>
 #include <exception>
-#include <mutex>
-#include <optional>
+#include <future>
 #include <thread>
-
-#include "onekernel/engine.h"
 
 namespace onekernel::python {
 
@@ -29,82 +24,34 @@ inline void retake_gil(PyThreadState* state) {
   guard.unwound = false;
 }
 
-// Destroying a worker stops its call and waits for it.
-template <class Result>
-class Worker {
- public:
-  // `call` gets a callback that queues tokens for next_token(), and a stop token.
-  template <class Call>
-  explicit Worker(Call call)
-      : thread_([this, call = std::move(call)](const std::stop_token& stop) {
-          try {
-            result_ = call([this](std::int32_t id) { return push(id); }, stop);
-          } catch (...) {
-            error_ = std::current_exception();
-          }
-          const std::scoped_lock lock(mutex_);
-          done_ = true;
-          changed_.notify_all();
-        }) {}
-
-  void stop() { thread_.request_stop(); }
-
-  // Nothing once the call has ended.
-  std::optional<std::int32_t> next_token() {
-    wait_until([&] { return done_ || !tokens_.empty(); });
-    const std::scoped_lock lock(mutex_);
-    if (tokens_.empty()) return std::nullopt;
-    const std::int32_t id = tokens_.front();
-    tokens_.pop_front();
-    return id;
-  }
-
-  // Waits for the call to end, and throws what it threw.
-  Result& result() {
-    wait_until([&] { return done_; });
-    if (error_) std::rethrow_exception(error_);
-    return result_;
-  }
-
- private:
+// Calls wait_for(limit) until it returns true, or raises what a signal's handler does.
+template <class WaitFor>
+void wait_interruptibly(WaitFor wait_for) {
   // Python's handlers run only when it is asked. This bounds how long Ctrl-C goes unnoticed.
-  static constexpr std::chrono::milliseconds kSignalInterval{5};
-
-  bool push(std::int32_t id) {
-    const std::scoped_lock lock(mutex_);
-    tokens_.push_back(id);
-    changed_.notify_all();
-    return true;
-  }
-
-  template <class Condition>
-  void wait_until(Condition condition) {
-    for (bool met = false; !met;) {
-      if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
-      PyThreadState* const state = PyEval_SaveThread();
-      {
-        std::unique_lock lock(mutex_);
-        met = changed_.wait_for(lock, kSignalInterval, condition);
-      }
-      retake_gil(state);
+  constexpr std::chrono::milliseconds kSignalInterval{5};
+  for (bool is_over = false; !is_over;) {
+    if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+    std::exception_ptr failure;
+    PyThreadState* const state = PyEval_SaveThread();
+    try {
+      is_over = wait_for(kSignalInterval);
+    } catch (...) {
+      failure = std::current_exception();
     }
+    retake_gil(state);
+    if (failure) std::rethrow_exception(failure);
   }
+}
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::int32_t> tokens_;
-  bool done_ = false;
-  Result result_;
-  std::exception_ptr error_;
-  std::jthread thread_;  // last, so that it starts after the others exist and ends before they go
-};
-
-// Returns call(stop token), or raises KeyboardInterrupt once the call has stopped.
+// Returns call(stop token) from a thread of its own, or raises KeyboardInterrupt once the call has stopped.
 template <class Call>
 auto interruptible(Call call) {
-  Worker<std::invoke_result_t<Call, std::stop_token>> worker(
-      [&](const TokenCallback& /*on_token*/, const std::stop_token& stop) { return call(stop); });
-  return std::move(worker.result());
+  std::packaged_task<std::invoke_result_t<Call, std::stop_token>(std::stop_token)> task(std::move(call));
+  auto result = task.get_future();
+  const std::jthread thread(std::move(task));
+  wait_interruptibly(
+      [&](std::chrono::milliseconds limit) { return result.wait_for(limit) == std::future_status::ready; });
+  return result.get();
 }
 
 }  // namespace onekernel::python

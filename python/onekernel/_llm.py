@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onekernel import _values
 from onekernel._errors import InputError
-from onekernel._generation import Completion, Request
+from onekernel._generation import Completion, Request, run_together
 from onekernel._options import Options
 from onekernel._sampling import SamplingParams
 from onekernel._source import Prompt, Source
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class LLM:
-    """A model, compiled and loaded. Threads may share it: their calls take turns.
+    """A model, compiled and loaded. Threads may share it: their requests run as a batch.
 
     Args:
         model: A Hugging Face id, a folder, or a torch module from ids [1, tokens] to their logits. A module's
@@ -28,8 +28,11 @@ class LLM:
         tokenizer: An id, a folder, or an object of transformers or tokenizers; by default the model's own.
         device: "auto", "cuda" or "cpu".
         dtype: "auto" (the checkpoint's own), "bfloat16", "float16", or on the CPU "float32".
-        max_model_len: The most tokens in a prompt and its completion together. It sizes the KV cache.
-        max_num_seqs: The most requests that may run at once. They run one at a time.
+        max_model_len: The most tokens in a prompt and its completion together.
+        max_num_seqs: The most requests that may run at once; by default, and at most, 64.
+        kv_cache_tokens: The positions in the KV cache, which all requests share; by default `max_model_len`.
+        gpu_memory_utilization: Without that, the KV cache grows to fill this share of the GPU's free memory.
+        enable_prefix_caching: Reuse the cache of earlier tokens that a prompt begins with.
         threads: CPU workers; by default one for each core that the process may use.
         random_weights: Use seeded random weights, and read only config.json.
         frontend: "builtin", "torch" to capture the model, or "auto" to capture one that is not built in.
@@ -47,6 +50,9 @@ class LLM:
         dtype: str = "auto",
         max_model_len: int | None = None,
         max_num_seqs: int | None = None,
+        kv_cache_tokens: int | None = None,
+        gpu_memory_utilization: float | None = None,
+        enable_prefix_caching: bool = True,
         threads: int | None = None,
         random_weights: bool = False,
         draft: str | None = None,
@@ -59,6 +65,9 @@ class LLM:
             dtype=dtype,
             max_model_len=max_model_len,
             max_num_seqs=max_num_seqs,
+            kv_cache_tokens=kv_cache_tokens,
+            gpu_memory_utilization=gpu_memory_utilization,
+            enable_prefix_caching=enable_prefix_caching,
             threads=threads,
             random_weights=random_weights,
             draft=draft,
@@ -87,9 +96,14 @@ class LLM:
         return self._source.checkpoint.max_model_len
 
     def generate(
-        self, prompts: str | Iterable[Prompt], sampling_params: SamplingParams | None = None
+        self,
+        prompts: str | Iterable[Prompt],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
     ) -> list[Completion]:
-        """Completes each prompt, which is raw text or token ids. All are checked before any runs."""
+        """Completes each prompt, which is raw text or token ids, in one batch.
+
+        The parameters are the same for all, or a list with one for each. All are checked before any runs.
+        """
         if not isinstance(prompts, Iterable) or isinstance(prompts, bytes | Mapping):
             raise InputError(
                 f"the prompts are {reprlib.repr(prompts)}, but must be text or a list of prompts"
@@ -97,8 +111,12 @@ class LLM:
         listed: list[Any] = [prompts] if isinstance(prompts, str) else list(prompts)
         if listed and all(isinstance(item, numbers.Integral) for item in listed):
             listed = [listed]
-        requests = [self._request(prompt, sampling_params) for prompt in listed]
-        return [request.run(self._engine) for request in requests]
+        each: Sequence[Any] = (
+            sampling_params if isinstance(sampling_params, list | tuple) else [sampling_params] * len(listed)
+        )
+        if len(each) != len(listed):
+            raise InputError(f"there are {len(listed)} prompts, but {len(each)} sets of sampling parameters")
+        return run_together(list(map(self._request, listed, each)), self._engine)
 
     def stream(
         self, prompt: Prompt, sampling_params: SamplingParams | None = None

@@ -13,6 +13,9 @@ class Options:
     dtype: str = "auto"
     max_model_len: int | None = None
     max_num_seqs: int | None = None
+    kv_cache_tokens: int | None = None
+    gpu_memory_utilization: float | None = None
+    enable_prefix_caching: bool = True
     threads: int | None = None
     random_weights: bool = False
     draft: str | None = None
@@ -22,9 +25,6 @@ class Options:
 
     def __post_init__(self) -> None:
         self.to_core()
-        # Requests run one at a time, which is within any limit.
-        if self.max_num_seqs is not None and _values.integer("max_num_seqs", self.max_num_seqs) < 1:
-            raise InputError(f"max_num_seqs is {self.max_num_seqs}, but must be at least 1")
         only("draft", self.draft, None)
         only("quantization", self.quantization, "none", None)
         only("tensor_parallel_size", self.tensor_parallel_size, 1)
@@ -37,6 +37,13 @@ class Options:
             core.dtype = _core.DType[self.dtype]
         if self.max_model_len is not None:
             core.max_model_len = _values.integer("max_model_len", self.max_model_len)
+        if self.max_num_seqs is not None:
+            core.max_num_seqs = _values.integer("max_num_seqs", self.max_num_seqs)
+        if self.kv_cache_tokens is not None:
+            core.kv_cache_tokens = _values.integer("kv_cache_tokens", self.kv_cache_tokens)
+        if self.gpu_memory_utilization is not None:
+            core.gpu_memory_utilization = _values.real("gpu_memory_utilization", self.gpu_memory_utilization)
+        core.enable_prefix_caching = _values.flag("enable_prefix_caching", self.enable_prefix_caching)
         if self.threads is not None:
             core.threads = _values.integer("threads", self.threads, bits=32)
         core.random_weights = _values.flag("random_weights", self.random_weights)

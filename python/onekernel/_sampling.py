@@ -3,7 +3,7 @@
 import dataclasses
 import reprlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onekernel import _core, _values
 from onekernel._errors import InputError
@@ -15,7 +15,7 @@ class SamplingParams:
 
     Attributes:
         max_tokens: The most new tokens, or None for the rest of the context.
-        temperature: 0 is greedy, which runs as one launch.
+        temperature: 0 is greedy.
         top_k: Keep this many of the likeliest tokens; 0 keeps all.
         top_p: Then keep the fewest tokens that have this share of the probability.
         min_p: Then drop tokens less likely than this share of the likeliest.
@@ -24,6 +24,11 @@ class SamplingParams:
         stop_token_ids: Ids that end generation, besides the model's EOS ids.
         ignore_eos: Go on past the model's EOS ids.
         logprobs: Report each chosen token's log probability, and those of this many of the likeliest.
+        prompt_logprobs: The same for the prompt's tokens. With it, `max_tokens` may be 0.
+        presence_penalty: Taken from the logit of each token that has been chosen; -2 to 2.
+        frequency_penalty: The same, for each time that it has been chosen.
+        repetition_penalty: Above 1, makes the tokens of the prompt and of the completion less likely.
+        logit_bias: Added to the logits of at most 1024 token ids.
     """
 
     max_tokens: int | None = 16
@@ -36,6 +41,11 @@ class SamplingParams:
     stop_token_ids: Sequence[int] | None = None
     ignore_eos: bool = False
     logprobs: int | None = None
+    prompt_logprobs: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] | None = None
 
     def __post_init__(self) -> None:
         core_params(self)
@@ -60,8 +70,26 @@ def core_params(params: SamplingParams) -> _core.SamplingParams:
         core.stop_token_ids = _values.token_ids("stop_token_ids", params.stop_token_ids)
     if params.logprobs is not None:
         core.logprobs = _values.integer("logprobs", params.logprobs, bits=32)
+    if params.prompt_logprobs is not None:
+        core.prompt_logprobs = _values.integer("prompt_logprobs", params.prompt_logprobs, bits=32)
+    core.presence_penalty = _values.real("presence_penalty", params.presence_penalty)
+    core.frequency_penalty = _values.real("frequency_penalty", params.frequency_penalty)
+    core.repetition_penalty = _values.real("repetition_penalty", params.repetition_penalty)
+    if params.logit_bias is not None:
+        core.logit_bias = _biases(params.logit_bias)
     core.check()
     return core
+
+
+def _biases(given: object) -> dict[int, float]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"logit_bias is {reprlib.repr(given)}, but must be a dict from token id to number")
+    return {
+        _values.integer("a token id in logit_bias", key, bits=32): _values.real(
+            "a value in logit_bias", value
+        )
+        for key, value in given.items()
+    }
 
 
 def stop_strings(params: SamplingParams) -> list[str]:

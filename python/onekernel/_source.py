@@ -70,8 +70,13 @@ class Source:
             )
         return folder
 
-    def start(self, tuning: _core.Tuning | None = None) -> _core.Engine:
-        with reporting(self._options.to_core()) as options:
+    def start(self, tuning: _core.Tuning | None = None, *, cache_tokens: int = 0) -> _core.Engine:
+        """Unless the options size the KV cache, it holds one context or `cache_tokens`, whichever is more."""
+        core = self._options.to_core()
+        is_sized = core.kv_cache_tokens is not None or core.gpu_memory_utilization is not None
+        if not is_sized and cache_tokens > self.checkpoint.max_model_len:
+            core.kv_cache_tokens = cache_tokens
+        with reporting(core) as options:
             return _core.Engine(self.checkpoint, options, tuning or _core.Tuning())
 
     @functools.cached_property

@@ -24,4 +24,11 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
   return plan;
 }
 
+Plan with_pages(Plan plan, std::int64_t pages, const Tuning& tuning) {
+  plan.layout = {};
+  lay_out(plan, pages, tuning);
+  verify(plan);
+  return plan;
+}
+
 }  // namespace onekernel

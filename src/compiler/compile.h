@@ -10,4 +10,8 @@ namespace onekernel {
 // A verified plan whose caches have `pages` pages. Throws InputError if the target cannot run the graph.
 Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning = {});
 
+// The same plan with caches of another size, which changes only its layout. `tuning` is what it was made
+// with.
+Plan with_pages(Plan plan, std::int64_t pages, const Tuning& tuning = {});
+
 }  // namespace onekernel

@@ -38,8 +38,12 @@ struct Kernel {
 Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir,
                     const std::function<void(const std::string&)>& notice = {});
 
-// Throws an InputError that says what is needed, if the plan does not fit in the GPU's free memory.
-void check_memory(const Plan& plan, const Capacity& capacity = {});
+// Of the first GPU's memory.
+std::int64_t free_bytes();
+
+// Throws an InputError that says what is needed, if the plan does not fit in `share` of `free` bytes.
+void check_memory(const Plan& plan, const Capacity& capacity = {}, std::int64_t free = free_bytes(),
+                  double share = 1);
 
 // What a back end takes of the GPU's memory beside the plan's own.
 std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity);

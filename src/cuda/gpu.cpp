@@ -81,21 +81,27 @@ std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity) {
          vocabulary_of(plan) * for_a_token + kSpareBytes;
 }
 
-void check_memory(const Plan& plan, const Capacity& capacity) {
-  const std::int64_t free = Context().free_bytes();
+std::int64_t free_bytes() { return Context().free_bytes(); }
+
+void check_memory(const Plan& plan, const Capacity& capacity, std::int64_t free, double share) {
+  const auto usable = static_cast<std::int64_t>(static_cast<double>(free) * share);
   const std::int64_t needed = plan.layout.bytes + extra_bytes(plan, capacity);
-  if (needed <= free) return;
+  if (needed <= usable) return;
+  std::string there = fmt::format("{:.2f} GB are free", gigabytes(free));
+  if (share < 1) there += fmt::format(", of which gpu_memory_utilization allows {:.2f}", gigabytes(usable));
   std::int64_t cache = 0;
   for (const Stage& stage : plan.program.stages)
     if (stage.cache >= 0) cache += plan.layout.buffers[stage.cache].bytes;
-  const std::int64_t pages = cache == 0 ? 0 : (free - (needed - cache)) / (cache / plan.layout.pages);
-  require(pages >= 1,
-          "too little GPU memory: the model needs {:.2f} GB before any KV cache, and {:.2f} GB are free",
-          gigabytes(needed - cache), gigabytes(free));
+  const std::int64_t pages = cache == 0 ? 0 : (usable - (needed - cache)) / (cache / plan.layout.pages);
+  require(pages >= 1, "too little GPU memory: the model needs {:.2f} GB before any KV cache, and {}",
+          gigabytes(needed - cache), there);
+  const bool holds_a_context = capacity.positions && *capacity.positions <= pages * kPagePositions;
   fail<InputError>(
-      "too little GPU memory: the model needs {:.2f} GB and its KV cache {:.2f} GB, and {:.2f} GB are free; "
-      "set max_model_len (--max-model-len) to {} or less",
-      gigabytes(needed - cache), gigabytes(cache), gigabytes(free), pages * kPagePositions);
+      "too little GPU memory: the model needs {:.2f} GB and its KV cache {:.2f} GB, and {}; set {} to {} or "
+      "less",
+      gigabytes(needed - cache), gigabytes(cache), there,
+      holds_a_context ? "kv_cache_tokens (--kv-cache-tokens)" : "max_model_len (--max-model-len)",
+      pages * kPagePositions);
 }
 
 }  // namespace onekernel::cuda

@@ -1,6 +1,7 @@
 // Times ordinary generation beside a plain read of the same bytes.
 #include <algorithm>
 
+#include "base/check.h"
 #include "engine/internals.h"
 
 namespace onekernel {
@@ -8,36 +9,116 @@ namespace {
 
 constexpr int kRuns = 5;
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
+struct Run {
+  double prefill_seconds = 0;
+  double decode_seconds = 0;
+  std::int64_t launches = 0;
+};
+
+double median(std::vector<Run> runs, double Run::* seconds) {
+  std::ranges::sort(runs, {}, seconds);
+  return runs[runs.size() / 2].*seconds;
+}
+
+// Runs jobs together, and gives each one's last update.
+std::vector<Update> finish(Runner& runner, std::vector<Job> jobs, const std::stop_token& stop) {
+  std::vector<Update> results(jobs.size());
+  const auto inbox = std::make_shared<Inbox>();
+  const std::int64_t first = runner.submit(std::move(jobs), inbox);
+  for (std::size_t open = results.size(); open > 0;) {
+    if (!inbox->wait(stop) || stop.stop_requested()) {
+      for (std::int64_t i = 0; i < std::ssize(results); ++i) runner.cancel(first + i);
+      throw_if_stopped(stop);
+    }
+    for (Update& update : inbox->take()) {
+      if (!update.finish_reason) continue;
+      --open;
+      results[update.request - first] = std::move(update);
+    }
+  }
+  for (const Update& result : results) throw_if_failed(result);
+  return results;
+}
+
+std::int64_t launches_of(const std::vector<Update>& results) {
+  return std::ranges::max_element(results, {}, &Update::launches)->launches;
+}
+
+Run run_alone(Runner& runner, Job job, const std::stop_token& stop) {
+  job.takes_prefix = false;
+  job.clock = {};
+  const Stopwatch clock = job.clock;
+  const Update done = finish(runner, {std::move(job)}, stop).at(0);
+  return {done.prefill_seconds, clock.seconds() - done.prefill_seconds, done.launches};
+}
+
+// Prompts are read one after another, so the first sequence could be finished before the last has begun. To
+// time steps of the whole batch, all stop at their first token, and then go on together from the cache.
+Run run_together(Runner& runner, std::vector<Job> jobs, const std::stop_token& stop) {
+  std::vector<Job> prompts = jobs;
+  for (Job& job : prompts) {
+    job.end = job.prompt_length + 1;
+    job.takes_prefix = false;
+    job.gives_prefix = true;
+  }
+  const Stopwatch prefill;
+  const std::vector<Update> begun = finish(runner, std::move(prompts), stop);
+  Run run{.prefill_seconds = prefill.seconds()};
+
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    jobs[i].tokens.push_back(begun[i].token_ids.at(0));
+    jobs[i].takes_prefix = true;
+  }
+  const Stopwatch decode;
+  const std::vector<Update> done = finish(runner, std::move(jobs), stop);
+  run.decode_seconds = decode.seconds();
+  run.launches = launches_of(begun) + launches_of(done);
+  return run;
 }
 
 }  // namespace
 
 Benchmark Engine::bench(std::int64_t prompt_tokens, std::int64_t new_tokens, const std::stop_token& stop) {
-  const std::vector<std::int32_t> prompt = timing_prompt(state_->limits, prompt_tokens, new_tokens);
-  const SamplingParams params{.max_tokens = new_tokens, .temperature = 0, .ignore_eos = true};
-  // The prompt's last step yields the first token.
-  const std::int64_t steps = new_tokens - 1;
+  return bench(Workload{.prompt_tokens = prompt_tokens, .new_tokens = new_tokens}, stop);
+}
 
-  Completion run = generate(prompt, params, {}, stop);  // warms up
-  std::vector<double> prefill;
-  std::vector<double> decode;
-  for (int i = 0; i < kRuns; ++i) {
-    run = generate(prompt, params, {}, stop);
-    prefill.push_back(run.prefill_seconds);
-    decode.push_back(run.decode_seconds);
+Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
+  const Limits& limits = state_->limits;
+  Runner& runner = *state_->runner;
+  const std::int64_t positions = cache_for(limits, workload);
+  require(positions <= state_->plan->layout.pages * kPagePositions,
+          "a batch of {} does not fit in the KV cache: set kv_cache_tokens to at least {}", workload.batch,
+          positions);
+  std::vector<std::int32_t> prompt = timing_prompt(limits, workload.prompt_tokens, workload.new_tokens);
+  std::vector<Job> jobs;
+  for (std::int64_t i = 0; i < workload.batch; ++i) {
+    jobs.push_back(state_->job_for(prompt, {.max_tokens = workload.new_tokens,
+                                            .temperature = workload.temperature,
+                                            .top_p = workload.top_p,
+                                            .seed = i,
+                                            .ignore_eos = true}));
+    for (std::int32_t& id : prompt) id = static_cast<std::int32_t>((id + 1) % limits.vocab_size);
   }
+  const auto run = [&] {
+    return jobs.size() == 1 ? run_alone(runner, jobs[0], stop) : run_together(runner, jobs, stop);
+  };
+  run();  // warms up
+  std::vector<Run> runs(kRuns);
+  std::ranges::generate(runs, run);
 
-  const std::int64_t bytes = bytes_per_step(prompt_tokens + (steps - 1) / 2);
-  const Turns::Turn turn(state_->turns, stop);
-  throw_if_stopped(stop);
-  return {.us_per_step = median(decode) / static_cast<double>(steps) * 1e6,
-          .plain_read_us = state_->backend->plain_read_seconds(bytes) * 1e6,
-          .bytes_per_step = bytes,
-          .prefill_ms = median(prefill) * 1e3,
-          .launches = run.launches};
+  // The prompt's last step yields the first token.
+  const std::int64_t steps = workload.new_tokens - 1;
+  // Before position 0 there is no cache.
+  const std::int64_t weights = onekernel::bytes_per_step(state_->plan->program, -1);
+  const std::int64_t cache = bytes_per_step(workload.prompt_tokens + (steps - 1) / 2) - weights;
+  Benchmark result{.us_per_step = median(runs, &Run::decode_seconds) / static_cast<double>(steps) * 1e6,
+                   .bytes_per_step = weights + workload.batch * cache,
+                   .prefill_ms = median(runs, &Run::prefill_seconds) * 1e3,
+                   .launches = runs.back().launches};
+  runner.lend(0, stop, [&](Backend& backend, std::span<const int> /*pages*/) {
+    result.plain_read_us = backend.plain_read_seconds(result.bytes_per_step) * 1e6;
+  });
+  return result;
 }
 
 }  // namespace onekernel

@@ -4,8 +4,11 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "compiler/compile.h"
 #include "cpu/cpu_backend.h"
+#include "cpu/memory.h"
 #include "engine/internals.h"
+#include "engine/pool_size.h"
 
 namespace onekernel {
 namespace {
@@ -24,32 +27,41 @@ std::unique_ptr<Backend> make_backend(const Placement& placement, const EngineOp
   const LoadProgress progress = [&](std::int64_t done, std::int64_t total) {
     if (options.on_progress) options.on_progress(Phase::load, done, total);
   };
-  if (!placement.plan->target.is_gpu()) return cpu::make_backend(placement.plan, weights, {}, progress);
-  cuda::check_memory(*placement.plan);
-  return cuda::make_backend(placement.plan, kernel_for(*placement.plan, options), weights, {}, progress);
+  const Capacity capacity = capacity_of(placement.limits);
+  if (!placement.plan->target.is_gpu())
+    return cpu::make_backend(placement.plan, weights, {.capacity = capacity}, progress);
+  return cuda::make_backend(placement.plan, kernel_for(*placement.plan, options), weights,
+                            {.capacity = capacity}, progress);
 }
 
 }  // namespace
 
-Engine::State::State(const Placement& placement, const EngineOptions& options)
-    : info{.architecture = placement.model.architecture,
-           .device = placement.plan->target.is_gpu() ? Device::cuda : Device::cpu,
-           .device_name = placement.device_name,
-           .workers = placement.plan->target.workers,
-           .dtype = placement.model.dtype,
-           .vocab_size = placement.limits.vocab_size,
-           .max_model_len = placement.limits.max_model_len},
-      limits(placement.limits),
-      plan(placement.plan),
-      pages(plan->layout.pages),
-      backend(make_backend(placement, options)) {}
-
-Engine EngineInternals::start(const Placement& placement, const EngineOptions& options) {
-  Engine engine(std::make_unique<Engine::State>(placement, options));
+Engine EngineInternals::start(Placement placement, const EngineOptions& options) {
+  const bool is_gpu = placement.plan->target.is_gpu();
+  const PoolSize pool = size_pool(placement, options, is_gpu ? cuda::free_bytes() : cpu::available_memory());
+  if (pool.pages != placement.plan->layout.pages)
+    placement.plan = std::make_shared<const Plan>(with_pages(*placement.plan, pool.pages, placement.tuning));
+  Engine engine = start(placement, options, make_backend(placement, options), pool);
   // Last, so that a refusal is not preceded by news of a device that never ran.
   if (options.on_notice)
     for (const std::string& notice : placement.notices) options.on_notice(notice);
   return engine;
+}
+
+Engine EngineInternals::start(const Placement& placement, const EngineOptions& options,
+                              std::unique_ptr<Backend> backend, PoolSize pool) {
+  return Engine(std::make_shared<Engine::State>(
+      Engine::State{.info = {.architecture = placement.model.architecture,
+                             .device = placement.plan->target.is_gpu() ? Device::cuda : Device::cpu,
+                             .device_name = placement.device_name,
+                             .workers = placement.plan->target.workers,
+                             .dtype = placement.model.dtype,
+                             .vocab_size = placement.limits.vocab_size,
+                             .max_model_len = placement.limits.max_model_len},
+                    .limits = placement.limits,
+                    .plan = placement.plan,
+                    .caches_prefixes = options.enable_prefix_caching,
+                    .runner = Runner::start(std::move(backend), placement.limits.max_num_seqs, pool)}));
 }
 
 Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options)
@@ -58,12 +70,13 @@ Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options
 Engine::Engine(const Model& model, const EngineOptions& options)
     : Engine(EngineInternals::start(place(source_of(model, options), options), options)) {}
 
-Engine::Engine(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Engine::Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
 Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 Engine::~Engine() = default;
 
 const EngineInfo& Engine::info() const { return state_->info; }
+Stats Engine::stats() const { return state_->runner->stats(); }
 
 std::int64_t Engine::bytes_per_step(std::int64_t position) const {
   require(position >= 0 && position < info().max_model_len, "position {} is outside the context of {}",
@@ -77,19 +90,26 @@ int Engine::State::output(const std::string& name) const {
   return found->second;
 }
 
-Launch reading(std::span<const std::int32_t> ids, std::int64_t first_position, const PagePool::Lease& lease,
+void Engine::State::check_can_generate() const {
+  for (const char* name : {kLogits, kNextToken}) static_cast<void>(output(name));
+}
+
+Job Engine::State::job_for(std::span<const std::int32_t> prompt, const SamplingParams& params) const {
+  Job job = make_job(limits, prompt, params);
+  check_can_generate();
+  job.takes_prefix = job.gives_prefix = caches_prefixes;
+  return job;
+}
+
+Launch reading(std::span<const std::int32_t> ids, std::int64_t first_position, std::span<const int> pages,
                const std::stop_token& stop) {
   return {.request = {.prompt = ids.data(),
                       .prompt_length = static_cast<int>(ids.size()),
                       .first_position = static_cast<int>(first_position),
                       .prompt_width = kMaxWidth,
                       .new_tokens = 0,
-                      .pages = lease.pages().data()},
+                      .pages = pages.data()},
           .stop = stop};
-}
-
-void throw_if_stopped(const std::stop_token& stop) {
-  if (stop.stop_requested()) throw Error("stopped before the end, as the caller asked");
 }
 
 std::map<std::string, Rows> Engine::evaluate(std::span<const std::int32_t> ids,
@@ -105,19 +125,18 @@ std::map<std::string, Rows> Engine::evaluate(std::span<const std::int32_t> ids,
     rows.values.reserve(ids.size() * rows.columns);
   }
 
-  const Turns::Turn turn(state_->turns, stop);
-  throw_if_stopped(stop);
-  const PagePool::Lease lease(state_->pages, std::ssize(ids));
-  // An activation holds one step's rows, so each step is a launch.
-  for (std::int64_t first = 0; first < std::ssize(ids); first += step_width) {
-    const std::int64_t width = std::min<std::int64_t>(step_width, std::ssize(ids) - first);
-    state_->backend->run(reading(ids.subspan(first, width), first, lease, stop));
-    throw_if_stopped(stop);
-    for (auto& [name, rows] : results) {
-      const std::vector<float> step = state_->backend->read(state_->output(name), {0, width});
-      rows.values.insert(rows.values.end(), step.begin(), step.end());
+  state_->runner->lend(std::ssize(ids), stop, [&](Backend& backend, std::span<const int> pages) {
+    // An activation holds one step's rows, so each step is a launch.
+    for (std::int64_t first = 0; first < std::ssize(ids); first += step_width) {
+      const std::int64_t width = std::min<std::int64_t>(step_width, std::ssize(ids) - first);
+      backend.run(reading(ids.subspan(first, width), first, pages, stop));
+      throw_if_stopped(stop);
+      for (auto& [name, rows] : results) {
+        const std::vector<float> step = backend.read(state_->output(name), {0, width});
+        rows.values.insert(rows.values.end(), step.begin(), step.end());
+      }
     }
-  }
+  });
   return results;
 }
 

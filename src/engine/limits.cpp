@@ -1,17 +1,25 @@
 #include "engine/limits.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/check.h"
+#include "base/util.h"
 #include "ops/program.h"
 #include "runtime/step.h"
 
 namespace onekernel {
 namespace {
 
-// Positions are 32-bit on the device, which also rounds them up to pages and chunks.
-constexpr std::int64_t kMaxPositions = std::int64_t{1} << 30;
+// The device has these numbers as floats.
+constexpr double kLargest = std::numeric_limits<float>::max();
+constexpr double kSmallest = std::numeric_limits<float>::min();
+
+void check_count(std::optional<int> count, std::string_view name) {
+  require(count.value_or(0) >= 0 && count.value_or(0) <= kMaxLogprobs, "{} is {}, but must be 0 to {}", name,
+          count.value_or(0), kMaxLogprobs);
+}
 
 void check_ids(const Limits& limits, std::span<const std::int32_t> ids, std::string_view where) {
   for (std::size_t i = 0; i < ids.size(); ++i)
@@ -36,7 +44,16 @@ Limits limits_of(const Model& model, const EngineOptions& options) {
           "max_model_len is {}, but must be 1 to the model's limit of {}", length, model.max_positions);
   require(length <= kMaxPositions, "a context of {} tokens is too long: set max_model_len to at most {}",
           length, kMaxPositions);
-  return {model.vocab_size, length, model.bos_token_id, model.eos_token_ids};
+  require(options.max_num_seqs >= 1, "max_num_seqs is {}, but must be at least 1", options.max_num_seqs);
+  const std::int64_t cache = options.kv_cache_tokens.value_or(length);
+  require(cache >= length,
+          "kv_cache_tokens is {}, but must hold a context of {}: raise it, or lower max_model_len", cache,
+          length);
+  require(cache <= kMaxPositions, "kv_cache_tokens is {}, but must be at most {}", cache, kMaxPositions);
+  const double share = options.gpu_memory_utilization.value_or(1);
+  require(share > 0 && share <= 1, "gpu_memory_utilization is {}, but must be above 0 and at most 1", share);
+  return {model.vocab_size, length, model.bos_token_id, model.eos_token_ids,
+          static_cast<int>(std::min<std::int64_t>(options.max_num_seqs, kMaxSeats))};
 }
 
 void check_lookups(const Limits& limits, const Graph& graph, const Program& program) {
@@ -67,15 +84,21 @@ void check_sequence(const Limits& limits, std::span<const std::int32_t> ids) {
   check_ids(limits, ids, "the prompt");
 }
 
-std::vector<std::int32_t> checked_prompt(const Limits& limits, std::span<const std::int32_t> prompt) {
+std::vector<std::int32_t> checked_prompt(const Limits& limits, std::span<const std::int32_t> prompt,
+                                         const SamplingParams& params) {
+  check_params(params);
+  for (const auto& [id, bias] : params.logit_bias)
+    require(id >= 0 && id < limits.vocab_size,
+            "token id {} (in logit_bias) is out of range: the model has ids 0 to {}", id,
+            limits.vocab_size - 1);
   if (prompt.empty()) {
     if (!limits.bos_token_id) fail<InputError>("the prompt is empty, and the model has no BOS token");
     prompt = {&*limits.bos_token_id, 1};
   }
-  require(std::ssize(prompt) < limits.max_model_len,
+  require(std::ssize(prompt) < limits.max_model_len || params.max_tokens == 0,
           "the prompt has {} tokens, which leaves no room for a new one in the context of {} (max_model_len)",
           prompt.size(), limits.max_model_len);
-  check_ids(limits, prompt, "the prompt");
+  check_sequence(limits, prompt);
   return {prompt.begin(), prompt.end()};
 }
 
@@ -94,8 +117,17 @@ std::vector<std::int32_t> timing_prompt(const Limits& limits, std::int64_t promp
   return prompt;
 }
 
+std::int64_t cache_for(const Limits& limits, const Workload& workload) {
+  timing_prompt(limits, workload.prompt_tokens, workload.new_tokens);
+  check_params({.temperature = workload.temperature, .top_p = workload.top_p});
+  require(workload.batch >= 1 && workload.batch <= limits.max_num_seqs,
+          "batch is {}, but must be 1 to {} (max_num_seqs)", workload.batch, limits.max_num_seqs);
+  return workload.batch * round_up(workload.prompt_tokens + workload.new_tokens, kPagePositions);
+}
+
 void check_params(const SamplingParams& params) {
-  require(params.max_tokens >= 1, "max_tokens is {}, but must be at least 1", params.max_tokens);
+  require(params.max_tokens >= (params.prompt_logprobs ? 0 : 1),
+          "max_tokens is {}, but must be at least 1, or 0 with prompt_logprobs", params.max_tokens);
   require(std::isfinite(params.temperature) && params.temperature >= 0,
           "temperature is {}, but must be a finite number from 0 up", params.temperature);
   // vLLM's users also write -1 for no limit.
@@ -103,8 +135,19 @@ void check_params(const SamplingParams& params) {
   require(params.top_p > 0 && params.top_p <= 1, "top_p is {}, but must be above 0 and at most 1",
           params.top_p);
   require(params.min_p >= 0 && params.min_p <= 1, "min_p is {}, but must be 0 to 1", params.min_p);
-  require(params.logprobs.value_or(0) >= 0 && params.logprobs.value_or(0) <= kMaxLogprobs,
-          "logprobs is {}, but must be 0 to {}", params.logprobs.value_or(0), kMaxLogprobs);
+  check_count(params.logprobs, "logprobs");
+  check_count(params.prompt_logprobs, "prompt_logprobs");
+  require(std::abs(params.presence_penalty) <= 2, "presence_penalty is {}, but must be -2 to 2",
+          params.presence_penalty);
+  require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty is {}, but must be -2 to 2",
+          params.frequency_penalty);
+  require(params.repetition_penalty >= kSmallest && params.repetition_penalty <= kLargest,
+          "repetition_penalty is {}, but must be a finite 32-bit number above 0", params.repetition_penalty);
+  require(std::ssize(params.logit_bias) <= kMaxBiases, "logit_bias has {} ids, but may have at most {}",
+          params.logit_bias.size(), kMaxBiases);
+  for (const auto& [id, bias] : params.logit_bias)
+    require(std::abs(bias) <= kLargest, "logit_bias is {} for id {}, but must be a finite 32-bit number",
+            bias, id);
 }
 
 std::vector<std::int32_t> stop_ids(const Limits& limits, const SamplingParams& params) {

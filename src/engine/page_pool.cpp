@@ -1,24 +1,70 @@
 #include "engine/page_pool.h"
 
+#include <algorithm>
+
 #include "base/check.h"
 #include "base/util.h"
-#include "ops/layout.h"
 
 namespace onekernel {
 
-PagePool::Lease::Lease(PagePool& pool, std::int64_t positions) : pool_(&pool) {
-  const std::int64_t count = ceil_div(positions, kPagePositions);
-  ensure(count <= pool.free_pages(), "{} positions need {} pages of the KV cache, but {} are free", positions,
-         count, pool.free_pages());
-  pages_.reserve(static_cast<std::size_t>(count));
-  pool.returned_.reserve(static_cast<std::size_t>(pool.touched_ + count));  // so that returning cannot throw
-  while (std::ssize(pages_) < count) {
-    if (pool.returned_.empty()) pool.returned_.push_back(pool.touched_++);
-    pages_.push_back(pool.returned_.back());
-    pool.returned_.pop_back();
+int PagePool::take() {
+  ensure(available() > 0, "all {} pages of the KV cache are in use", size());
+  if (free_.empty()) {
+    if (cached_.empty() || std::ssize(pages_) < std::min(size_.pages, size_.affordable)) {
+      pages_.emplace_back();
+      free_.push_back(count_of(pages_) - 1);
+    } else {
+      withdraw(cached_.front());
+    }
+  }
+  const int page = free_.back();
+  free_.pop_back();
+  pages_[page].users = 1;
+  return page;
+}
+
+void PagePool::share(int page) {
+  if (pages_[page].users++ == 0) cached_.erase(pages_[page].place);
+}
+
+void PagePool::release(std::span<const int> pages) {
+  for (auto index = pages.rbegin(); index != pages.rend(); ++index) {
+    Page& page = pages_[*index];
+    if (--page.users > 0) continue;
+    if (page.prefix == kEmptyPrefix) {
+      free_.push_back(*index);
+    } else {
+      page.place = cached_.insert(cached_.end(), *index);
+    }
   }
 }
 
-PagePool::Lease::~Lease() { pool_->returned_.insert(pool_->returned_.end(), pages_.rbegin(), pages_.rend()); }
+Prefix PagePool::publish(int page, const PageKey& key) {
+  const std::optional<int> twin = find(key);
+  const Prefix prefix = twin ? prefix_of(*twin) : ++last_prefix_;
+  if (twin && is_used(*twin)) return prefix;
+  // An unused twin could be evicted before the pages that will follow this one.
+  if (twin) withdraw(*twin);
+  pages_[page].entry = index_.emplace(key, page).first;
+  pages_[page].prefix = prefix;
+  return prefix;
+}
+
+std::optional<int> PagePool::find(const PageKey& key) const {
+  const auto found = index_.find(key);
+  return found != index_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void PagePool::forget() {
+  while (!index_.empty()) withdraw(index_.begin()->second);
+}
+
+void PagePool::withdraw(int page) {
+  index_.erase(pages_[page].entry);
+  pages_[page].prefix = kEmptyPrefix;
+  if (is_used(page)) return;
+  cached_.erase(pages_[page].place);
+  free_.push_back(page);
+}
 
 }  // namespace onekernel

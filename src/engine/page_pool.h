@@ -1,38 +1,81 @@
-// The pages of the KV cache. A page belongs to one lease at a time, and is in it once, which is what the
-// verifier assumes of page tables.
+// The pages of the KV cache. A page that is being written has one user. A full one can be published under
+// what it holds; then any number may read it, and it is kept after them until its room is needed.
 #pragma once
 
+#include <array>
+#include <compare>
 #include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
 #include <vector>
+
+#include "ops/layout.h"
 
 namespace onekernel {
 
+struct PoolSize {
+  std::int64_t pages = 0;
+  // Where a page costs memory only once it is written: no more are touched merely to keep old prefixes.
+  std::int64_t affordable = pages;
+};
+
+// Stands for the tokens from position 0 to the end of a page. No number is ever given to other tokens, so a
+// page whose parent was evicted cannot be found under a stranger.
+using Prefix = std::int64_t;
+constexpr Prefix kEmptyPrefix = 0;
+
+// All that a full page's bits depend on.
+struct PageKey {
+  Prefix parent = kEmptyPrefix;
+  std::array<std::int32_t, kPagePositions> ids{};
+
+  auto operator<=>(const PageKey&) const = default;
+};
+
 class PagePool {
  public:
-  explicit PagePool(std::int64_t pages) : size_(pages) {}
+  explicit PagePool(PoolSize size) : size_(size) {}
 
-  // A sequence's page table. Throws an Error if too few pages are free for `positions`.
-  class Lease {
-   public:
-    Lease(PagePool& pool, std::int64_t positions);
-    Lease(const Lease&) = delete;
-    Lease& operator=(const Lease&) = delete;
-    ~Lease();
+  // A page to write to. One must be available.
+  int take();
+  // One more user of a published page.
+  void share(int page);
+  // A user's page table. Its later pages will be evicted first, since they are no use without the earlier.
+  void release(std::span<const int> pages);
 
-    [[nodiscard]] const std::vector<int>& pages() const { return pages_; }
+  // Returns the prefix that ends with this page, which is another's if that has the same key.
+  Prefix publish(int page, const PageKey& key);
+  [[nodiscard]] std::optional<int> find(const PageKey& key) const;
+  [[nodiscard]] Prefix prefix_of(int page) const { return pages_[page].prefix; }
+  // Nothing that has been published can be found any more.
+  void forget();
 
-   private:
-    PagePool* pool_;
-    std::vector<int> pages_;
-  };
-
-  [[nodiscard]] std::int64_t free_pages() const { return size_ - touched_ + std::ssize(returned_); }
+  [[nodiscard]] bool is_used(int page) const { return pages_[page].users > 0; }
+  [[nodiscard]] std::int64_t size() const { return size_.pages; }
+  [[nodiscard]] std::int64_t cached() const { return std::ssize(cached_); }
+  [[nodiscard]] std::int64_t used() const { return std::ssize(pages_) - std::ssize(free_) - cached(); }
+  [[nodiscard]] std::int64_t available() const { return size() - used(); }
 
  private:
-  std::int64_t size_;
-  // Returned pages go out before fresh ones, so the CPU never has to commit memory for the rest.
-  int touched_ = 0;
-  std::vector<int> returned_;
+  using Index = std::map<PageKey, int>;
+
+  struct Page {
+    int users = 0;
+    Prefix prefix = kEmptyPrefix;    // unless it is published
+    Index::iterator entry;           // if it is
+    std::list<int>::iterator place;  // in `cached_`, if it also has no user
+  };
+
+  void withdraw(int page);
+
+  PoolSize size_;
+  std::vector<Page> pages_;  // those that were ever taken
+  std::vector<int> free_;    // these go out before fresh ones, for which the CPU must commit memory
+  std::list<int> cached_;    // the least recently used first
+  Index index_;
+  Prefix last_prefix_ = kEmptyPrefix;
 };
 
 }  // namespace onekernel

@@ -46,10 +46,10 @@ ModelSource source_of(const Model& model, const EngineOptions& options) {
 
 Placement place_on(const Target& target, Model model, const EngineOptions& options, const Tuning& tuning) {
   Limits limits = limits_of(model, options);
-  auto plan = std::make_shared<const Plan>(
-      compile(model.graph, target, ceil_div(limits.max_model_len, kPagePositions), tuning));
+  const std::int64_t pages = ceil_div(options.kv_cache_tokens.value_or(limits.max_model_len), kPagePositions);
+  auto plan = std::make_shared<const Plan>(compile(model.graph, target, pages, tuning));
   check_lookups(limits, model.graph, plan->program);
-  return {.model = std::move(model), .limits = std::move(limits), .plan = std::move(plan)};
+  return {.model = std::move(model), .limits = std::move(limits), .plan = std::move(plan), .tuning = tuning};
 }
 
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning,

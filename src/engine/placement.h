@@ -23,6 +23,7 @@ struct Placement {
   Model model;
   Limits limits;
   std::shared_ptr<const Plan> plan;
+  Tuning tuning;
   std::string device_name;
   std::vector<std::string> notices;  // choices that were made for the user
 };

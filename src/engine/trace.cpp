@@ -53,9 +53,19 @@ json events_of(const Plan& plan, const std::vector<TaskTimes>& times, const std:
 
 Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const std::stop_token& stop) {
   std::vector<TaskTimes> times;
-  Completion run =
-      state_->generate(timing_prompt(state_->limits, prompt_tokens, new_tokens),
-                       {.max_tokens = new_tokens, .temperature = 0, .ignore_eos = true}, {}, stop, &times);
+  std::vector<std::int32_t> token_ids;
+  const std::vector<std::int32_t> prompt = timing_prompt(state_->limits, prompt_tokens, new_tokens);
+  state_->check_can_generate();
+  state_->runner->lend(prompt_tokens + new_tokens, stop, [&](Backend& backend, std::span<const int> pages) {
+    Launch launch = reading(prompt, 0, pages, stop);
+    launch.trace = &times;
+    launch.request.new_tokens = static_cast<int>(new_tokens);
+    launch.on_token = [&](std::int32_t id) {
+      token_ids.push_back(id);
+      return true;
+    };
+    backend.run(launch);
+  });
   throw_if_stopped(stop);
   const Plan& plan = *state_->plan;
   ensure(times.size() == plan.tasks.size(), "the back end timed {} of {} tasks", times.size(),
@@ -66,7 +76,7 @@ Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const s
                           {{"onekernel_trace_version", kTraceVersion},
                            {"architecture", info().architecture},
                            {"position", prompt_tokens + new_tokens - 2}}}};
-  return {std::move(run.token_ids), document.dump(-1, ' ', false, json::error_handler_t::replace)};
+  return {std::move(token_ids), document.dump(-1, ' ', false, json::error_handler_t::replace)};
 }
 
 }  // namespace onekernel

@@ -40,7 +40,14 @@ def _engine_options(
     device: Annotated[str, _engine("auto, cuda or cpu.")] = "auto",
     dtype: Annotated[str, _engine("auto, bfloat16, float16, or on the CPU float32.")] = "auto",
     max_model_len: Annotated[int | None, _engine("The context in tokens; by default the model's.")] = None,
-    max_num_seqs: Annotated[int | None, _engine("The most requests that may run at once.")] = None,
+    max_num_seqs: Annotated[int | None, _engine("The most requests that run at once, up to 64.")] = None,
+    kv_cache_tokens: Annotated[
+        int | None, _engine("The positions in the KV cache, for all requests.")
+    ] = None,
+    gpu_memory_utilization: Annotated[
+        float | None, _engine("Or let it fill this share of the free GPU memory.")
+    ] = None,
+    enable_prefix_caching: Annotated[bool, _engine("Reuse the cache of a prompt's beginning.")] = True,
     threads: Annotated[int | None, _engine("CPU workers; by default one a core.")] = None,
     random_weights: Annotated[
         bool, _engine("Use random weights, and read only config.json.", "--random-weights")

@@ -124,7 +124,7 @@ def _summary(request: Request, engine: _core.Engine) -> str:
         f"{prompt} prompt tokens in {ran.prefill_seconds * 1e3:.1f} ms",
         f"{len(request.completion.token_ids)} new",
     ]
-    if steps := len(ran.token_ids) - 1:
+    if steps := request.chosen - 1:
         rate = steps / ran.decode_seconds
         parts[-1] += (
             f" at {rate:.1f} tokens/s and {rate * engine.bytes_per_step(prompt + steps // 2) / 1e9:.1f} GB/s"

@@ -9,7 +9,7 @@ import typer
 
 from onekernel import _core, _values
 from onekernel._errors import InputError, one_line
-from onekernel._options import Options, only
+from onekernel._options import Options
 from onekernel._progress import log, reporting, size
 from onekernel._source import Source
 from onekernel.cli._arguments import AsJson, Model, TokenIds, parse_token_ids
@@ -88,29 +88,42 @@ def _sample_ids(source: Source) -> list[int]:
     return ids[: min(_SAMPLE_TOKENS, source.checkpoint.max_model_len)]
 
 
-def _start_for_timing(model: str, options: Options, prompt_tokens: int, new_tokens: int) -> _core.Engine:
+def _workload(prompt_tokens: int, new_tokens: int) -> _core.Workload:
+    workload = _core.Workload()
+    workload.prompt_tokens = _values.integer("prompt_tokens", prompt_tokens)
+    workload.new_tokens = _values.integer("new_tokens", new_tokens)
+    return workload
+
+
+def _start_for_timing(model: str, options: Options, workload: _core.Workload) -> _core.Engine:
     source = Source(model, options)
-    source.checkpoint.timing_prompt(
-        _values.integer("prompt_tokens", prompt_tokens), _values.integer("new_tokens", new_tokens)
-    )
-    return source.start()
+    needed = source.checkpoint.cache_for(workload)
+    return source.start(cache_tokens=needed if workload.batch > 1 else 0)
 
 
 def bench(
     model: Model,
     options: Options,
-    batch: Annotated[int, typer.Option(help="Only 1 is supported.")] = 1,
+    batch: Annotated[int, typer.Option(help="Sequences that run together, up to 64.")] = 1,
     prompt_tokens: PromptTokens = 32,
     new_tokens: NewTokens = 128,
+    temperature: Annotated[
+        float | None, typer.Option(help="By default 0, which is greedy, or 1 with --top-p.")
+    ] = None,
+    top_p: Annotated[float, typer.Option(help="Sample from this share of the probability.")] = 1.0,
     as_json: AsJson = False,
 ) -> None:
     """Time decoding beside a plain read of the same bytes."""
-    only("batch", batch, 1)
-    engine = _start_for_timing(model, options, prompt_tokens, new_tokens)
-    result = engine.bench(prompt_tokens, new_tokens)
+    workload = _workload(prompt_tokens, new_tokens)
+    workload.batch = _values.integer("batch", batch)
+    workload.temperature = float(top_p < 1) if temperature is None else temperature
+    workload.top_p = top_p
+    engine = _start_for_timing(model, options, workload)
+    result = engine.bench(workload)
     if as_json:
         keys = ["us_per_step", "plain_read_us", "bytes_per_step", "prefill_ms", "launches"]
-        shape = {"batch": batch, "prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+        asked = ["batch", "prompt_tokens", "new_tokens", "temperature", "top_p"]
+        shape = {key: getattr(workload, key) for key in asked}
         print_json({key: getattr(result, key) for key in keys} | shape | device_fields(engine))
         return
 
@@ -121,11 +134,11 @@ def bench(
         {
             "device": describe_device(engine),
             "bytes a step": size(result.bytes_per_step),
-            "step": f"{speed(result.us_per_step)}, {1e6 / result.us_per_step:.1f} tokens/s",
+            "step": f"{speed(result.us_per_step)}, {batch * 1e6 / result.us_per_step:.1f} tokens/s",
             "plain read": speed(result.plain_read_us),
             "share of its speed": f"{result.plain_read_us / result.us_per_step:.1%}",
-            "prompt": f"{result.prefill_ms:.2f} ms for {prompt_tokens} tokens",
-            "launches": f"{result.launches} for {new_tokens} tokens",
+            "prompt": f"{result.prefill_ms:.2f} ms for {batch * prompt_tokens} tokens",
+            "launches": f"{result.launches} for {batch * new_tokens} tokens",
         }
     )
 
@@ -140,7 +153,7 @@ def trace(
 ) -> None:
     """Write each worker's timeline of the last decode step, for Perfetto."""
     check_writable(output)
-    engine = _start_for_timing(model, options, prompt_tokens, new_tokens)
+    engine = _start_for_timing(model, options, _workload(prompt_tokens, new_tokens))
     output.write_text(engine.trace(prompt_tokens, new_tokens).json, encoding="utf-8")
     if as_json:
         print_json({"output": str(output), **device_fields(engine)})

@@ -1,5 +1,4 @@
 #include "engine/counter.h"
-#include "engine/internals.h"
 
 namespace onekernel::test {
 namespace {
@@ -110,21 +109,6 @@ TEST(Explain, DescribesThePlanOfAHandBuiltGraph) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "successor", found.print_graph());
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "successor", found.print_stages());
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "task", found.print_plan());
-}
-
-TEST(PagePool, LeasesNeverShareAPage) {
-  PagePool pool(5);
-  {
-    const PagePool::Lease first(pool, 17);
-    {
-      const PagePool::Lease returned(pool, 32);
-    }
-    const PagePool::Lease second(pool, 48);
-    EXPECT_EQ(first.pages(), (Ids{0, 1}));
-    EXPECT_EQ(second.pages(), (Ids{2, 3, 4}));
-    EXPECT_THROW(PagePool::Lease(pool, 1), Error);
-  }
-  EXPECT_EQ(pool.free_pages(), 5);
 }
 
 }  // namespace

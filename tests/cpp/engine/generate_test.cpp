@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "engine/counter.h"
+#include "onekernel/queue.h"
 #include "runtime/step.h"
 
 namespace onekernel::test {
@@ -98,9 +99,13 @@ TEST_P(Generate, GivesItsPagesBackWhenTheCallbackThrows) {
   EXPECT_EQ(engine_.generate(Ids{47}, params(1000)).token_ids, (Ids{48, 49, 50}));
 }
 
-TEST_P(Generate, RefusesACallFromItsOwnCallback) {
-  const auto nested = [&](std::int32_t) { return engine_.generate(Ids{1}, params(1)).launches > 0; };
-  EXPECT_REFUSED(engine_.generate(Ids{1}, params(3), nested), "its own token callback");
+TEST_P(Generate, MayBeCalledFromItsOwnCallback) {
+  const auto nested = [&](std::int32_t id) {
+    EXPECT_EQ(engine_.generate(Ids{id}, params(2)).token_ids, count_from(id + 1, 2));
+    EXPECT_EQ(engine_.evaluate(Ids{id}).at(kLogits).values[id + 1], kCounterLogit);
+    return true;
+  };
+  EXPECT_EQ(engine_.generate(Ids{1}, params(3), nested).token_ids, count_from(2, 3));
 }
 
 TEST_P(Generate, ThreadsEachGetWhatTheyGetAlone) {
@@ -113,14 +118,20 @@ TEST_P(Generate, ThreadsEachGetWhatTheyGetAlone) {
 }
 
 TEST_P(Generate, ACallThatWaitsForItsTurnCanBeStopped) {
-  // The second call can only return while the first still has the engine.
-  engine_.generate(Ids{1}, params(1), [&](std::int32_t) {
-    const std::jthread second([&](const std::stop_token& stop) {
-      EXPECT_EQ(engine_.generate(Ids{1}, params(1), {}, stop).launches, 0);
-    });
-    std::this_thread::yield();
-    return true;
+  EngineOptions options = on_cpu();
+  options.max_num_seqs = 1;
+  Engine engine(counter(), options);
+  // It never gets a mask, so it keeps the only seat.
+  Queue queue(engine);
+  queue.submit(Ids{1}, params(1), true);
+  const std::jthread second([&](const std::stop_token& stop) {
+    EXPECT_EQ(engine.generate(Ids{1}, params(1), {}, stop).launches, 0);
   });
+  const std::jthread third([&](const std::stop_token& stop) {
+    EXPECT_THROW(engine.evaluate(Ids{1}, {kLogits}, 16, stop), Error);
+  });
+  for (Stats stats; stats.running != 1 || stats.waiting != 2; stats = engine.stats())
+    std::this_thread::yield();
 }
 
 TEST(Sampling, ASeedRepeatsItsTokensFromAnyPositionOn) {

@@ -1,0 +1,44 @@
+#include "engine/pool_size.h"
+
+#include <algorithm>
+
+#include "base/util.h"
+
+namespace onekernel {
+
+PoolSize size_pool(const Placement& placement, const EngineOptions& options,
+                   std::optional<std::int64_t> free_bytes) {
+  const Plan& plan = *placement.plan;
+  const std::int64_t least = plan.layout.pages;
+  if (!free_bytes) return {least};
+  const bool grows = options.gpu_memory_utilization && !options.kv_cache_tokens;
+  const std::int64_t most =
+      grows ? std::min(least * placement.limits.max_num_seqs, kMaxPositions / kPagePositions) : least;
+
+  std::int64_t page_bytes = 0;
+  std::int64_t caches = 0;
+  for (int tensor = 0; tensor < count_of(plan.program.tensors); ++tensor) {
+    if (plan.program.tensors[tensor].role != Role::cache) continue;
+    page_bytes += plan.layout.buffers[tensor].bytes / least;
+    ++caches;
+  }
+  const std::int64_t other_bytes = plan.layout.bytes - least * page_bytes;
+  const auto pages_in = [&](std::int64_t bytes) { return caches == 0 ? most : bytes / page_bytes; };
+
+  if (plan.target.is_gpu()) {
+    const double share = grows ? options.gpu_memory_utilization.value_or(1) : 1;
+    const Capacity capacity = capacity_of(placement.limits);
+    cuda::check_memory(plan, capacity, *free_bytes, share);
+    const auto usable = static_cast<std::int64_t>(static_cast<double>(*free_bytes) * share);
+    // Each cache is padded to its alignment, which is less than this.
+    const std::int64_t padding = caches * 4096;
+    return {std::clamp(pages_in(usable - other_bytes - cuda::extra_bytes(plan, capacity) - padding), least,
+                       most)};
+  }
+  if (options.kv_cache_tokens) return {least};
+  // The other half is for the rest of the process, and of the machine.
+  const std::int64_t affordable = pages_in((*free_bytes - other_bytes) / 2);
+  return {std::clamp(affordable, least, most), affordable};
+}
+
+}  // namespace onekernel
