@@ -32,11 +32,18 @@ function(use_test_support program)
 endfunction()
 
 # The folders mirror src/, and each is one program.
-foreach(folder base ir plan compiler runtime cpu cuda models engine tensor)
+foreach(folder base ir plan compiler runtime cpu cuda models engine tensor tensor_gpu backend)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${test_sources})
   use_test_support(${folder}_tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
 
-add_subdirectory(tensor_gpu)
+add_subdirectory(emulator)
+
+# These run kernels: on the emulator, or on a real GPU if ONEKERNEL_REQUIRE_GPU is set.
+foreach(folder tensor_gpu backend)
+  target_link_libraries(${folder}_tests PRIVATE test_kernels)
+  # They take the longest, so they start first.
+  set_tests_properties(${folder} PROPERTIES COST 100)
+endforeach()

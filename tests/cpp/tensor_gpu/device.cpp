@@ -1,84 +1,18 @@
 #include "tensor_gpu/device.h"
 
-#include <dlfcn.h>
-
-#include <fstream>
-#include <future>
-
 #include "base/check.h"
 #include "base/util.h"
-#include "cuda/gpu.h"
-#include "cuda/nvrtc.h"
+#include "emulator/kernels.h"
 
 namespace onekernel::testing {
 namespace {
 
 constexpr std::byte kPoison{0xFF};
 
-bool is_emulated() { return std::getenv("ONEKERNEL_REQUIRE_GPU") == nullptr; }
-
-// What the driver loads, for each source.
-std::map<std::string, std::string>& images() {
-  static std::map<std::string, std::string> known;
-  return known;
-}
-
-void* open_library(const std::string& path, int scope) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | scope);
-  if (library == nullptr) throw std::runtime_error(dlerror());
-  return library;
-}
-
-// The very headers that NVRTC gets, but for one.
-void write_headers(const std::filesystem::path& folder) {
-  for (const cuda::Header& header : cuda::device_headers()) {
-    std::filesystem::create_directories((folder / header.name).parent_path());
-    std::ofstream(folder / header.name)
-        << (header.name == "tensor/device/ptx.cuh" ? "#include \"tensor_gpu/emulator/builtins.h\"\n"
-                                                   : header.text);
-  }
-}
-
-void compile_for_host(const std::vector<std::string>& sources) {
-  const TemporaryFolder folder;
-  write_headers(folder.path());
-  std::ofstream file(folder.path() / "kernels.cpp");
-  file << "#include \"tensor/device/worker.cuh\"\n";
-  for (int i = 0; i < count_of(sources); ++i)
-    file << fmt::format(
-        "#define {0} {0}{1}\nnamespace graph{1} {{\n{2}EXPORT_KERNEL(kernel{1}, {0})\n}}\n#undef {0}\n",
-        tensor::kKernelName, i, sources[i]);
-  file.close();
-  const std::string command = fmt::format(
-      "cd '{}' && '{}' -std=c++17 -O0 -w -shared -fPIC -fvisibility-inlines-hidden -ffp-contract=off "
-      "-fno-strict-aliasing -fno-exceptions -I. -I'{}' kernels.cpp -o kernels.so",
-      folder.path().string(), HOST_COMPILER, TESTS_FOLDER);
-  // NOLINTNEXTLINE(bugprone-command-processor)
-  if (std::system(command.c_str()) != 0) throw std::runtime_error("the kernels do not compile for the host");
-  void* library = open_library(folder.path() / "kernels.so", RTLD_LOCAL);
-  for (int i = 0; i < count_of(sources); ++i)
-    images()[sources[i]] =
-        std::to_string(reinterpret_cast<std::uintptr_t>(dlsym(library, fmt::format("kernel{}", i).c_str())));
-}
-
-void compile_sources(std::vector<std::string> sources) {
-  std::ranges::sort(sources);
-  sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
-  std::erase_if(sources, [](const std::string& source) { return images().contains(source); });
-  if (sources.empty()) return;
-  if (is_emulated()) return compile_for_host(sources);
-  std::map<std::string, std::future<cuda::Binary>> binaries;
-  for (const std::string& source : sources)
-    binaries[source] =
-        std::async(std::launch::async, cuda::compile_cubin, cuda::compilation_for(source, "sm_90"));
-  for (auto& [source, binary] : binaries) images()[source] = binary.get().cubin;
-}
-
 }  // namespace
 
 tensor::GpuDevice& test_device() {
-  // Once the emulator is loaded, it is what the name libcuda.so.1 finds.
-  [[maybe_unused]] static void* driver = is_emulated() ? open_library(EMULATED_DRIVER, RTLD_GLOBAL) : nullptr;
+  load_test_driver();
   static auto& device = *new tensor::GpuDevice(0);
   return device;
 }
@@ -94,15 +28,13 @@ void compile_ahead(const std::vector<Case>& cases) {
   std::vector<std::string> sources;
   sources.reserve(cases.size());
   for (const Case& of : cases) sources.push_back(write_kernel(of.plan, of.settings).source);
-  compile_sources(sources);
+  compile_kernels(KernelKind::tensor, sources);
 }
 
 std::unique_ptr<tensor::GpuCall> make_call(const Case& of) {
-  return std::make_unique<tensor::GpuCall>(test_device(), of.plan, of.settings,
-                                           [](const std::string& source) {
-                                             compile_sources({source});
-                                             return images().at(source);
-                                           });
+  return std::make_unique<tensor::GpuCall>(
+      test_device(), of.plan, of.settings,
+      [](const std::string& source) { return kernel_image(KernelKind::tensor, source); });
 }
 
 Placed::Placed(const Memory& memory, std::int64_t workspace_bytes, bool aligned)

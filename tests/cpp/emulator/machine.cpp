@@ -1,4 +1,4 @@
-#include "tensor_gpu/emulator/machine.h"
+#include "emulator/machine.h"
 
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -14,17 +14,17 @@
 #include <random>
 #include <vector>
 
+#include "emulator/instructions.h"
+
 namespace emulator {
 
 Running running;
 
 namespace {
 
-constexpr int kLanes = 32;
+constexpr int kBarriers = 16;
 constexpr std::size_t kStackBytes = 128 << 10;
 constexpr std::size_t kPiece = 16;
-// As a float of any size, it is a NaN.
-constexpr int kPoison = 0xFF;
 
 // Where a fiber or the scheduler goes on. swapcontext would make a system call at each switch. A function
 // that switches is `noipa`, or its callers would keep values in the registers that it seems not to use.
@@ -44,12 +44,12 @@ struct Copy {
 
 struct Fiber {
   Place place{};
-  bool is_ready = false;
   int groups = 0;
   std::vector<Copy> copies;
 };
 
 struct Warp {
+  unsigned ready = ~0U;  // a bit for each lane that can go on
   int arrived = 0;
   int instruction = 0;
   // A lane may offer again before the others have read, but not twice.
@@ -57,10 +57,15 @@ struct Warp {
   std::array<std::array<Offer, kLanes>, 2> offers{};
 };
 
+struct Barrier {
+  int arrived = 0;
+  std::array<unsigned, kLanes> lanes{};  // that wait, for each warp
+};
+
 struct Block {
   char* shared = nullptr;
   std::vector<Warp> warps;
-  std::map<int, std::vector<Fiber*>> barriers;
+  std::array<Barrier, kBarriers> barriers{};
 };
 
 struct Machine {
@@ -71,7 +76,6 @@ struct Machine {
 
   const Kernel* kernel = nullptr;
   void** parameters = nullptr;
-  int threads = 0;
   int unfinished = 0;
   std::vector<Block> blocks;
   Fiber* fiber = nullptr;
@@ -90,8 +94,11 @@ char* map_guarded(std::size_t bytes) {
   return inside;
 }
 
+Warp& own_warp() { return machine.blocks[running.block].warps[running.thread / kLanes]; }
+unsigned own_lane_bit() { return 1U << running.thread % kLanes; }
+
 void suspend() {
-  machine.fiber->is_ready = false;
+  own_warp().ready &= ~own_lane_bit();
   yield();
 }
 
@@ -100,7 +107,7 @@ void serve() {
     yield();
     machine.kernel->run(machine.parameters);
     if (!machine.fiber->copies.empty()) fault("a thread ends while its copies are under way");
-    machine.fiber->is_ready = false;
+    own_warp().ready &= ~own_lane_bit();
     --machine.unfinished;
   }
 }
@@ -109,26 +116,28 @@ void serve() {
   machine.fiber = &machine.fibers.emplace_back();
   ucontext_t start;
   getcontext(&start);
-  start.uc_stack = {.ss_sp = map_guarded(kStackBytes), .ss_size = kStackBytes};
+  // Stacks that all began alike would compete for the same few sets of the cache.
+  start.uc_stack = {.ss_sp = map_guarded(kStackBytes),
+                    .ss_size = kStackBytes - machine.fibers.size() * 832 % 4096};
   makecontext(&start, serve, 0);
   if (__builtin_setjmp(machine.scheduler.data()) == 0) setcontext(&start);
 }
 
-Fiber& fiber_at(unsigned block, unsigned thread) { return machine.fibers[block * machine.threads + thread]; }
-
 // Each lane that can goes on until it next waits. Returns whether any could.
 bool run_warp(unsigned block, unsigned warp) {
-  bool any = false;
+  const unsigned& ready = machine.blocks[block].warps[warp].ready;
+  if (ready == 0) return false;
+  running.block = block;
+  running.shared = machine.blocks[block].shared;
   const unsigned order = machine.random() % kLanes;
-  for (unsigned lane = 0; lane < kLanes; ++lane) {
-    const unsigned thread = warp * kLanes + (lane ^ order);
-    machine.fiber = &fiber_at(block, thread);
-    if (!machine.fiber->is_ready) continue;
-    running = {thread, block, machine.blocks[block].shared, running.shared_bytes};
+  for (unsigned turn = 0; turn < kLanes; ++turn) {
+    const unsigned lane = turn ^ order;
+    if ((ready >> lane & 1) == 0) continue;
+    running.thread = warp * kLanes + lane;
+    machine.fiber = &machine.fibers[block * running.threads + running.thread];
     switch_over(machine.scheduler, machine.fiber->place);
-    any = true;
   }
-  return any;
+  return true;
 }
 
 // Turns are of very different lengths, so that one warp or block gets far ahead of the others.
@@ -143,6 +152,10 @@ bool run_block(unsigned block) {
       any = true;
   }
   return any;
+}
+
+bool can_run(const Block& block) {
+  return std::ranges::any_of(block.warps, [](const Warp& warp) { return warp.ready != 0; });
 }
 
 }  // namespace
@@ -176,25 +189,37 @@ bool is_allocated(const char* memory, std::size_t bytes) {
 void launch(const Kernel& kernel, void** parameters, int blocks, int threads, int shared_bytes) {
   machine.kernel = &kernel;
   machine.parameters = parameters;
-  machine.threads = threads;
   machine.unfinished = blocks * threads;
-  running.shared_bytes = shared_bytes;
+  running = {.shared_bytes = shared_bytes, .blocks = static_cast<unsigned>(blocks), .threads = threads};
   while (std::ssize(machine.fibers) < machine.unfinished) add_fiber();
-  for (int i = 0; i < machine.unfinished; ++i) machine.fibers[i].is_ready = true;
   machine.blocks.assign(blocks, {.warps = std::vector<Warp>(threads / kLanes)});
   for (Block& block : machine.blocks) block.shared = allocate(shared_bytes);
-  while (machine.unfinished > 0)
-    if (!run_block(machine.random() % blocks) && std::ranges::none_of(machine.fibers, &Fiber::is_ready))
+}
+
+bool run_a_little() {
+  for (unsigned turns = turn_length(); turns > 0 && machine.unfinished > 0; --turns)
+    if (!run_block(machine.random() % running.blocks) && std::ranges::none_of(machine.blocks, can_run))
       fault("all threads wait for each other");
+  if (machine.unfinished > 0) return false;
+  if (has_bulk_copies()) fault("a kernel ends while its bulk copies are under way");
   for (const Block& block : machine.blocks) release(block.shared);
+  machine.blocks.clear();
+  return true;
+}
+
+void run_to_end() {
+  while (!run_a_little()) {
+  }
 }
 
 void yield() { switch_over(machine.fiber->place, machine.scheduler); }
 
 void note_idle() { machine.idle = true; }
 
-const Offer* meet_warp(int instruction, const Offer& offer) {
-  Warp& warp = machine.blocks[running.block].warps[running.thread / kLanes];
+bool one_in(unsigned times) { return machine.random() % times == 0; }
+
+const Offer* meet_warp(int instruction, const Offer& offer, void (*finish)(Offer*)) {
+  Warp& warp = own_warp();
   if (warp.arrived > 0 && warp.instruction != instruction)
     fault("a warp's lanes meet at different instructions");
   warp.instruction = instruction;
@@ -204,20 +229,22 @@ const Offer* meet_warp(int instruction, const Offer& offer) {
     suspend();
     return offers.data();
   }
+  if (finish != nullptr) finish(offers.data());
   warp.arrived = 0;
   ++warp.round;
-  for (unsigned lane = 0; lane < kLanes; ++lane)
-    fiber_at(running.block, running.thread / kLanes * kLanes + lane).is_ready = true;
+  warp.ready = ~0U;
   yield();
   return offers.data();
 }
 
 void meet_at_barrier(int barrier, int threads) {
-  std::vector<Fiber*>& waiting = machine.blocks[running.block].barriers[barrier];
-  waiting.push_back(machine.fiber);
-  if (std::ssize(waiting) < threads) return suspend();
-  for (Fiber* fiber : waiting) fiber->is_ready = true;
-  waiting.clear();
+  Block& block = machine.blocks[running.block];
+  Barrier& waiting = block.barriers.at(barrier);
+  waiting.lanes[running.thread / kLanes] |= own_lane_bit();
+  if (++waiting.arrived < threads) return suspend();
+  for (std::size_t warp = 0; warp < block.warps.size(); ++warp)
+    block.warps[warp].ready |= waiting.lanes[warp];
+  waiting = {};
   yield();
 }
 

@@ -10,14 +10,21 @@
 // NOLINTBEGIN(*-avoid-c-arrays)
 namespace emulator {
 
+constexpr int kLanes = 32;
+// What memory holds that nothing has written. As a float of any size, it is a NaN.
+constexpr int kPoison = 0xFF;
+
 // What a kernel's library exports.
 struct Kernel {
   void (*run)(void** parameters);
-  std::size_t sizes[2];  // of the parameters
+  std::size_t sizes[2];  // of the parameters, or 0
 };
 
-// Runs it to its end.
+// One kernel runs at a time, and only during the two calls after this one.
 void launch(const Kernel& kernel, void** parameters, int blocks, int threads, int shared_bytes);
+// For a random while. Returns whether it has ended.
+bool run_a_little();
+void run_to_end();
 
 // Memory that ends where an unreadable page begins, and holds no zeros.
 char* allocate(std::size_t bytes);
@@ -31,6 +38,8 @@ struct Running {
   unsigned block;
   char* shared;
   int shared_bytes;
+  unsigned blocks;
+  int threads;
 };
 extern Running running;
 
@@ -39,12 +48,15 @@ extern Running running;
 struct Offer {
   unsigned words[6];
 };
-// Waits for the whole warp, and returns what each lane offered. All must name the same `instruction`.
-const Offer* meet_warp(int instruction, const Offer& offer);
+// Waits for the whole warp, and returns what each lane offered. All must name the same `instruction`. If
+// there is a `finish`, it first turns the offers into results, once for all lanes.
+const Offer* meet_warp(int instruction, const Offer& offer, void (*finish)(Offer*) = nullptr);
 void meet_at_barrier(int barrier, int threads);
 // Says that the thread is waiting for another, so its warp's turn should end.
 void note_idle();
 void yield();
+// True once in so many times, at random.
+bool one_in(unsigned times);
 
 void start_copy(char* to, const char* from, int bytes);
 void group_copies();

@@ -1,7 +1,9 @@
-// A libcuda.so.1 with one emulated H100. Work runs as it is put on a stream, unless that is being captured.
+// A libcuda.so.1 with one emulated H100. A kernel runs a little whenever its stream is queried, and to its
+// end before any other work, so the host can talk to it meanwhile.
 //
 // A module's image is the address of an emulator::Kernel, in decimal. It refuses what the real driver does:
 // work without a context, too much shared memory, and unsafe calls during a capture.
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -10,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensor_gpu/emulator/machine.h"
+#include "emulator/machine.h"
 
 namespace {
 
@@ -18,6 +20,7 @@ namespace {
 constexpr int kInvalidValue = 1;
 constexpr int kInvalidDevice = 101;
 constexpr int kInvalidContext = 201;
+constexpr int kNotReady = 600;
 constexpr int kTooLarge = 720;
 constexpr int kNotSupported = 801;
 constexpr int kUnsafeInCapture = 900;
@@ -25,6 +28,7 @@ constexpr int kRelaxed = 2;
 
 constexpr int kMultiprocessors = 132;
 constexpr int kMostSharedBytes = 227 << 10;
+constexpr std::size_t kMemoryBytes = std::size_t{1} << 30;
 
 using Graph = std::vector<std::function<void()>>;
 
@@ -38,6 +42,8 @@ struct {
   int capture_mode = 0;
   void* captured_stream = nullptr;
   Graph* capture = nullptr;
+  std::array<std::vector<char>, 2> parameters;  // of the latest launch
+  std::array<void*, 2> addresses{};
 } driver;
 
 int check_context() { return driver.contexts > 0 ? 0 : kInvalidContext; }
@@ -51,6 +57,7 @@ int enqueue(void* stream, const std::function<void()>& work) {
   if (is_captured(stream)) {
     driver.capture->push_back(work);
   } else {
+    emulator::run_to_end();
     work();
   }
   return 0;
@@ -85,14 +92,22 @@ int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return give(conte
 int cuDevicePrimaryCtxRelease_v2(int /*device*/) { return 0; }
 int cuCtxPushCurrent_v2(void* /*context*/) { return give(&driver.contexts, driver.contexts + 1); }
 int cuCtxPopCurrent_v2(void** /*context*/) { return give(&driver.contexts, driver.contexts - 1); }
-int cuCtxSynchronize() { return driver.capture != nullptr ? kUnsafeInCapture : check_context(); }
+int cuCtxSynchronize() {
+  emulator::run_to_end();
+  return driver.capture != nullptr ? kUnsafeInCapture : check_context();
+}
 
+int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  *free = *total = kMemoryBytes;
+  return check_context();
+}
 int cuMemAlloc_v2(char** memory, std::size_t bytes) {
   if (const int status = check_safe()) return status;
   return give(memory, emulator::allocate((bytes + 255) / 256 * 256));
 }
 int cuMemFree_v2(char* memory) {
   if (driver.capture != nullptr) emulator::fault("memory is freed during a capture");
+  emulator::run_to_end();
   emulator::release(memory);
   return 0;
 }
@@ -134,12 +149,13 @@ int cuLaunchCooperativeKernel(Function* function, int blocks, unsigned /*y*/, un
   if (blocks > kMultiprocessors) return kTooLarge;
   const emulator::Kernel& kernel = *function->kernel;
   const auto copy = [&](int i) {
-    return std::vector(static_cast<char*>(parameters[i]),
-                       static_cast<char*>(parameters[i]) + kernel.sizes[i]);
+    const char* first = kernel.sizes[i] == 0 ? nullptr : static_cast<char*>(parameters[i]);
+    return std::vector(first, first + kernel.sizes[i]);
   };
-  return enqueue(stream, [=, first = copy(0), second = copy(1)]() mutable {
-    std::vector<void*> copies{first.data(), second.data()};
-    emulator::launch(kernel, copies.data(), blocks, threads, shared_bytes);
+  return enqueue(stream, [=, &kernel, copies = std::array{copy(0), copy(1)}] {
+    driver.parameters = copies;
+    driver.addresses = {driver.parameters[0].data(), driver.parameters[1].data()};
+    emulator::launch(kernel, driver.addresses.data(), blocks, threads, shared_bytes);
   });
 }
 
@@ -148,7 +164,11 @@ int cuStreamDestroy_v2(const char* stream) {
   delete stream;
   return 0;
 }
-int cuStreamSynchronize(void* stream) { return is_captured(stream) ? kUnsafeInCapture : check_safe(); }
+int cuStreamQuery(void* /*stream*/) { return emulator::run_a_little() ? check_context() : kNotReady; }
+int cuStreamSynchronize(void* stream) {
+  emulator::run_to_end();
+  return is_captured(stream) ? kUnsafeInCapture : check_safe();
+}
 int cuStreamIsCapturing(void* stream, int* status) { return give(status, is_captured(stream) ? 1 : 0); }
 int cuThreadExchangeStreamCaptureMode(int* mode) {
   std::swap(*mode, driver.capture_mode);
@@ -166,7 +186,10 @@ int cuGraphInstantiateWithFlags(Graph** copy, const Graph* graph, unsigned long 
   return give(copy, new Graph(*graph));
 }
 int cuGraphLaunch(const Graph* graph, void* /*stream*/) {
-  for (const std::function<void()>& work : *graph) work();
+  for (const std::function<void()>& work : *graph) {
+    emulator::run_to_end();
+    work();
+  }
   return 0;
 }
 int cuGraphDestroy(Graph* graph) {
@@ -175,10 +198,8 @@ int cuGraphDestroy(Graph* graph) {
 }
 int cuGraphExecDestroy(Graph* graph) { return cuGraphDestroy(graph); }
 
-// Only the step kernel needs these.
-int cuMemGetInfo_v2() { return kNotSupported; }
+// Only benchmarks need these.
 int cuLaunchKernel() { return kNotSupported; }
-int cuStreamQuery() { return kNotSupported; }
 int cuEventCreate() { return kNotSupported; }
 int cuEventDestroy_v2() { return kNotSupported; }
 int cuEventRecord() { return kNotSupported; }

@@ -1,0 +1,122 @@
+// Nothing that a sequence reports depends on who else runs, or on how the host treats it.
+#include "backend/jobs.h"
+#include "backend/subjects.h"
+#include "support/random.h"
+#include "support/seeded_weights.h"
+
+namespace onekernel::testing {
+namespace {
+
+std::vector<int> random_prompt(Random& random, std::int64_t length, int vocabulary) {
+  std::vector<int> prompt(length);
+  for (int& id : prompt) id = random.below(vocabulary);
+  return prompt;
+}
+
+// Most ask for scores, which change with any bit of the logits.
+Job random_job(Random& random, int longest_prompt, int most_tokens, int vocabulary) {
+  Job job{.prompt = random_prompt(random, random.between(1, longest_prompt), vocabulary),
+          .new_tokens = random.below(most_tokens + 1),
+          .most_rows = random.pick({3, 16, 16, 16})};
+  if (random.one_in(3)) job.stop_ids = random_prompt(random, 3, vocabulary);
+  if (random.one_in(5)) return job;
+  job.sampling = {.seed = static_cast<unsigned>(random.below(1000)),
+                  .temperature = random.pick({0.F, 0.7F, 1.F}),
+                  .top_k = random.pick({0, 0, 5}),
+                  .top_p = random.pick({1.F, 1.F, 0.6F}),
+                  .masked = random.one_in(4) ? 1 : 0,
+                  .logprobs = random.pick({0, 0, 0, 2}),
+                  .prompt_logprobs = random.one_in(6) ? 0 : kNoLogprobs};
+  if (random.one_in(3)) {
+    job.sampling.frequency_penalty = 0.5F;
+    job.sampling.repetition_penalty = 1.5F;
+    job.biases = {{random.below(vocabulary), 3}};
+  }
+  return job;
+}
+
+void expect_same(const std::vector<Result>& got, const std::vector<Result>& expected) {
+  for (int i = 0; i < count_of(expected); ++i) ASSERT_EQ(got.at(i), expected[i]) << "job " << i;
+}
+
+constexpr int kManyPages = 4096;
+
+TEST_P(OnBackend, ASequenceHasTheSameBitsAloneAndAmongOthersThatJoinAndLeave) {
+  const Subject& subject = subjects().decoder;
+  const int vocabulary = vocabulary_of(plan_of(subject, 1));
+  const SeededWeights weights(subject.graph, 1);
+  Random random(1);
+  std::vector<Job> jobs(scaled(12, 150));
+  for (Job& job : jobs) job = random_job(random, scaled(20, 300), scaled(5, 60), vocabulary);
+  const auto backend = make(subject, weights, kManyPages, {kMaxSeats, 512});
+  const std::vector<Result> alone = run_jobs(*backend, vocabulary, jobs, {.seats = 1, .pages = kManyPages});
+
+  expect_same(run_jobs(*backend, vocabulary, jobs, {.pages = kManyPages}), alone);
+  // Nor do the workers and the hand-offs matter.
+  const Habits rough{.pages = kManyPages, .patience = 20, .stingy = true, .leave_one_in = scaled(25, 200)};
+  expect_same(run_jobs(*make(subjects().counted_decoder, weights, kManyPages, {kMaxSeats, 512}), vocabulary,
+                       jobs, rough),
+              alone);
+  if (is_real_gpu()) expect_same(run_jobs(*backend, vocabulary, jobs, rough), alone);
+}
+
+TEST_P(OnBackend, EverySeatKeepsItsBitsWithLatePagesLateMasksAndPreemption) {
+  const Subject& subject = subjects().shared_by_three;
+  const int vocabulary = kSharedByThree.heads * kSharedByThree.size;
+  const auto backend = make(subject, SeededWeights(subject.graph, 2), kManyPages, {kMaxSeats, 1024});
+  Random random(2);
+  std::vector<Job> jobs(scaled(70, 200));
+  for (Job& job : jobs) job = random_job(random, scaled(4, 40), scaled(5, 100), vocabulary);
+  for (int i = 0; i < 4; ++i) jobs[i] = random_job(random, 20, 30, vocabulary);
+  const std::vector<Result> alone = run_jobs(*backend, vocabulary, jobs, {.seats = 1, .pages = kManyPages});
+  expect_same(run_jobs(*backend, vocabulary, jobs, {.pages = kManyPages}), alone);
+  for (int seed = 0; seed < scaled(1, 8); ++seed)
+    expect_same(run_jobs(*backend, vocabulary, jobs,
+                         {.seats = seed % 2 == 0 ? 9 : kMaxSeats,
+                          .pages = kManyPages,
+                          .patience = 30,
+                          .stingy = true,
+                          .leave_one_in = scaled(10, 50),
+                          .seed = static_cast<std::uint64_t>(seed)}),
+                alone);
+}
+
+TEST_P(OnBackend, LongSequencesThatSharePagesHaveTheBitsOfThoseThatDoNot) {
+  const Subject& subject = subjects().shared_by_three;
+  const int vocabulary = kSharedByThree.heads * kSharedByThree.size;
+  const auto backend = make(subject, SeededWeights(subject.graph, 3), kManyPages, {kMaxSeats, 1024});
+  Random random(3);
+  constexpr int kSharedPages = 32;
+  const std::vector<int> prefix =
+      random_prompt(random, std::int64_t{kSharedPages} * kPagePositions, vocabulary);
+  std::vector<int> pages(kSharedPages);
+  for (int i = 0; i < kSharedPages; ++i) pages[i] = i * 5 % kSharedPages;
+  backend->run({.request = {prefix.data(), count_of(prefix), 0, kMaxWidth, 0, pages.data()}});
+
+  // They are about to begin their second or third round.
+  std::vector<Job> jobs(scaled(8, 64));
+  for (int i = 0; i < count_of(jobs); ++i) {
+    const int shared = (i % 2 + 1) * kSharedPages / 2 - 1;
+    Job& job = jobs[i] = {.new_tokens = 6,
+                          .sampling = {.seed = 1, .temperature = 1, .logprobs = 0},
+                          .cached = shared * kPagePositions,
+                          .shared_pages = {pages.begin(), pages.begin() + shared}};
+    job.prompt.assign(prefix.begin(), prefix.begin() + job.cached);
+    for (const int id : random_prompt(random, random.between(11, 22), vocabulary)) job.prompt.push_back(id);
+  }
+  const Habits habits{.first_page = kSharedPages, .pages = kManyPages};
+  const std::vector<Result> together = run_jobs(*backend, vocabulary, jobs, habits);
+  Habits single = habits;
+  single.seats = 1;
+  expect_same(together, run_jobs(*backend, vocabulary, jobs, single));
+
+  jobs.resize(scaled(2, 64));
+  for (Job& job : jobs) {
+    job.cached = 0;
+    job.shared_pages.clear();
+  }
+  expect_same(together, run_jobs(*backend, vocabulary, jobs, habits));
+}
+
+}  // namespace
+}  // namespace onekernel::testing

@@ -1,0 +1,122 @@
+#include "backend/subjects.h"
+
+#include "compiler/compile.h"
+#include "cpu/cpu_backend.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/driver.h"
+#include "cuda/source.h"
+#include "emulator/kernels.h"
+#include "support/decoder.h"
+
+namespace onekernel::testing {
+namespace {
+
+Graph with_logits(Graph graph, Value logits) {
+  graph.output(kLogits, logits);
+  graph.output(kNextToken, graph.argmax(logits));
+  return graph;
+}
+
+Graph attention_graph(const AttentionShape& shape) {
+  Graph graph;
+  const auto heads = [&](const char* name, std::int64_t count) {
+    const Value table = graph.weight(name, {kAttentionIds, count * shape.size}, shape.dtype);
+    return graph.reshape(graph.gather(table, graph.input(TokenField::id)), {count, shape.size});
+  };
+  const Value q = heads("q", shape.heads);
+  const Value k = heads("k", shape.kv_heads);
+  const Value v = heads("v", shape.kv_heads);
+  const Value out = graph.attention(q, k, v, kAttentionScale, shape.window, shape.soft_cap);
+  graph.output("out", out);
+  if (!shape.has_logits) return graph;
+  const Value logits = graph.cast(graph.reshape(out, {graph[out].type.columns()}), DType::float32);
+  return with_logits(graph, logits);
+}
+
+Graph table_graph(int ids, DType dtype) {
+  Graph graph;
+  const Value table = graph.weight("table", {kTableRows, ids}, dtype);
+  const Value logits = graph.gather(table, graph.input(TokenField::position));
+  return with_logits(graph, logits);
+}
+
+Graph counter_graph() {
+  Graph graph;
+  std::vector<float> ids(kCounterIds);
+  for (int id = 0; id < kCounterIds; ++id) ids[id] = static_cast<float>(id - 1);
+  const Value sum = graph.apply(Math::add, graph.input(TokenField::id), graph.input(TokenField::position));
+  const Value distance = graph.apply(Math::subtract, sum, graph.constant(ids));
+  const Value logits =
+      graph.apply(Math::cos, graph.apply(Math::multiply, distance, graph.scalar(6.2831853F / kCounterIds)));
+  return with_logits(graph, logits);
+}
+
+Target target_of(const Subject& subject) {
+  return gpu_target(is_emulated() ? subject.workers
+                                  : std::min(subject.workers_on_gpu, cuda::find_gpu().target.workers));
+}
+
+// A real GPU has a host with the cores to compile them all at once.
+void compile_all() {
+  // Else the driver would make a new one for each back end, which takes long.
+  [[maybe_unused]] static const auto& context = *new cuda::Context;
+  const Subjects& all = subjects();
+  std::vector<std::string> sources;
+  for (const Subject* subject :
+       {&all.shared_by_three, &all.windowed_alone, &all.shared_by_ten, &all.large_heads, &all.decoder,
+        &all.counted_decoder, &all.few_ids, &all.many_ids, &all.counter})
+    sources.push_back(
+        cuda::generate_source(compile(subject->graph, target_of(*subject), 1, subject->tuning)));
+  compile_kernels(KernelKind::step, sources);
+}
+
+}  // namespace
+
+const Subjects& subjects() {
+  constexpr DecoderShape kSmall{
+      .layers = 1, .hidden = 40, .intermediate = 48, .vocabulary = 300, .tied = false};
+  constexpr Tuning kCounted{.poll_limit_bytes = 0};
+  static const Subjects all{
+      .shared_by_three = {attention_graph(kSharedByThree), 3},
+      .windowed_alone = {attention_graph(kWindowedAlone), 1, 1},
+      .shared_by_ten = {attention_graph({.heads = 10, .size = 4, .window = 19}), 2, 132, kCounted},
+      .large_heads = {attention_graph({.size = 160, .window = 150, .soft_cap = 5})},
+      .decoder = {decoder_graph(kSmall), 4},
+      .counted_decoder = {decoder_graph(kSmall), 1, 7, kCounted},
+      .few_ids = {table_graph(kFewIds, DType::float32), 3},
+      .many_ids = {table_graph(kManyIds, DType::bfloat16)},
+      .counter = {counter_graph()},
+  };
+  return all;
+}
+
+bool OnBackend::is_real_gpu() { return GetParam() == Device::gpu && !is_emulated(); }
+
+Plan OnBackend::plan_of(const Subject& subject, std::int64_t pages) {
+  return compile(subject.graph, GetParam() == Device::cpu ? cpu_target(1) : target_of(subject), pages,
+                 subject.tuning);
+}
+
+MakeBackend OnBackend::maker(const Capacity& capacity) {
+  return [capacity](const std::shared_ptr<const Plan>& plan, const WeightSource& weights) {
+    if (GetParam() == Device::cpu) return cpu::make_backend(plan, weights, {.capacity = capacity});
+    if (is_real_gpu()) [[maybe_unused]]
+      static const bool compiled = (compile_all(), true);
+    const cuda::Kernel kernel{.cubin = kernel_image(KernelKind::step, cuda::generate_source(*plan))};
+    // The emulator's clock is slow.
+    return cuda::make_backend(plan, kernel, weights, {std::chrono::milliseconds(scaled(50, 1000)), capacity});
+  };
+}
+
+std::unique_ptr<Backend> OnBackend::make(const Subject& subject, const WeightSource& weights,
+                                         std::int64_t pages, const Capacity& capacity) {
+  return maker(capacity)(std::make_shared<const Plan>(plan_of(subject, pages)), weights);
+}
+
+void OnBackend::look_away() {
+  if (GetParam() == Device::gpu) cuda::Context().synchronize();
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnBackend, kDevices, device_name);
+
+}  // namespace onekernel::testing
