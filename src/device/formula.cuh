@@ -26,14 +26,15 @@ enum class Access : unsigned char {
 template <class T, int N, int kColumns, int kRun, Access kAccess>
 class Fetched {
  public:
+  // Unless it is `wanted`, it may hold anything afterwards.
   template <class Address>
-  __device__ void fetch(Address address) {
+  __device__ void fetch(Address address, bool wanted = true) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       if constexpr (kAccess == Access::constant) {
         load_constant<kBytes>(words_[i], address(i * kPerLoad));
       } else {
-        load_relaxed<kBytes>(words_[i], address(i * kPerLoad));
+        load_relaxed_if<kBytes>(wanted, words_[i], address(i * kPerLoad));
       }
     }
   }
@@ -65,10 +66,10 @@ class Site {
   using Formula = Generated<N>;
 
   template <class Operands>
-  __device__ void fetch(const Operands& operands, int token, int column) {
+  __device__ void fetch(const Operands& operands, int token, int column, bool wanted = true) {
     token_ = token;
     column_ = min(column, (Formula::kColumns - 1) / N * N);
-    for_each_read(operands, [](auto& fetched, auto address) { fetched.fetch(address); });
+    for_each_read(operands, [&](auto& fetched, auto address) { fetched.fetch(address, wanted); });
   }
 
   [[nodiscard]] __device__ bool missing() const { return formula_.missing(); }

@@ -8,6 +8,8 @@ namespace onekernel {
 namespace {
 
 constexpr int kRuns = 5;
+// Runs that take this long are steady enough for fewer.
+constexpr double kEnoughSeconds = 4;
 
 struct Run {
   double prefill_seconds = 0;
@@ -103,8 +105,9 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
     return jobs.size() == 1 ? run_alone(runner, jobs[0], stop) : run_together(runner, jobs, stop);
   };
   run();  // warms up
-  std::vector<Run> runs(kRuns);
-  std::ranges::generate(runs, run);
+  std::vector<Run> runs;
+  for (const Stopwatch clock; count_of(runs) < kRuns && (runs.empty() || clock.seconds() < kEnoughSeconds);)
+    runs.push_back(run());
 
   // The prompt's last step yields the first token.
   const std::int64_t steps = workload.new_tokens - 1;

@@ -51,7 +51,7 @@ Job make_job(const Limits& limits, std::span<const std::int32_t> prompt, const S
 }
 
 PageKey Job::key_of(int page, Prefix parent) const {
-  PageKey key{.parent = parent};
+  PageKey key{.parent = parent, .is_wide = page * kPagePositions < wide};
   std::copy_n(tokens.begin() + page * kPagePositions, kPagePositions, key.ids.begin());
   return key;
 }
@@ -67,6 +67,7 @@ Sequence Job::sequence(int cached) const {
                     .given = count_of(tokens),
                     .prompt_length = prompt_length,
                     .end = end,
+                    .wide = wide,
                     // take() catches any stop ids beyond these, a step late.
                     .stop_count = std::min(count_of(stop_ids), kMaxStopIds),
                     .sampling = sampling};

@@ -17,7 +17,8 @@ constexpr int kNoSeat = -1;
 struct Job {
   std::vector<std::int32_t> tokens;  // the prompt, then those chosen
   int prompt_length = 0;
-  int end = 0;  // it is finished with this many tokens
+  int end = 0;   // it is finished with this many tokens
+  int wide = 0;  // as in Sequence; it depends on the request alone, and stays after a pre-emption
   std::vector<std::int32_t> stop_ids;
   Sampling sampling;
   std::vector<Bias> biases;

@@ -30,6 +30,7 @@ constexpr Prefix kEmptyPrefix = 0;
 struct PageKey {
   Prefix parent = kEmptyPrefix;
   std::array<std::int32_t, kPagePositions> ids{};
+  bool is_wide = false;  // the wide kernel rounds otherwise than the steps
 
   auto operator<=>(const PageKey&) const = default;
 };

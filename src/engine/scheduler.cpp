@@ -15,6 +15,7 @@ constexpr std::int64_t kMostPagesAhead = 1024 / kPagePositions;
 void Scheduler::add(std::int64_t number, Job job) {
   Job& added = jobs_.emplace(number, std::move(job)).first->second;
   added.news.request = number;
+  if (!added.is_scoring()) added.wide = backend_->wide_positions(added.prompt_length);
   if (has_given_up_) added.fail(totals_.failure.value_or(""), true);
   settle(added);
 }

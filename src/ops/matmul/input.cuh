@@ -163,9 +163,14 @@ class MatmulInput {
     settle(task_.operands, sites_, [&](int row) { return row % kWidth < width; });
   }
 
+  // Every worker reads the whole input, which in a wide step is half as many bytes as its weights. So a step
+  // leaves out each four rows that it lacks.
   __device__ void fetch(int batch) {
+    const int width = kWidth == 1 ? 1 : step_width();
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) sites_[row].fetch(task_.operands, row % kWidth, column(batch, row));
+    for (int row = 0; row < kRows; ++row)
+      sites_[row].fetch(task_.operands, row % kWidth, column(batch, row),
+                        row % kWidth < 4 || row % kWidth / 4 * 4 < width);
   }
 
   __device__ void fetch_after(int batch) {
