@@ -19,6 +19,7 @@ from onekernel._files import read_json, read_text
 
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+        self.source = source
         # A template comes with a download, so it must not reach Python's objects.
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]

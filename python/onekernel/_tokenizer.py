@@ -1,7 +1,8 @@
 """Text to token ids and back, by a folder's tokenizer.json."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +43,35 @@ class Tokenizer:
             ) from None
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        return list(self._encoding(self._tokenizer.encode_batch_fast, text, add_special_tokens).ids)
+
+    def offsets(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        """Where each token of `encode` starts in the text."""
+        spans = self._encoding(self._tokenizer.encode_batch, text, add_special_tokens).offsets
+        # A token's span may leave out its leading space, and one that the tokenizer adds has none.
+        ends = itertools.accumulate((end for _, end in spans), max, initial=0)
+        return [
+            min(start, before) if end else before for (start, end), before in zip(spans, ends, strict=False)
+        ]
+
+    def _encoding(self, encode_batch: Callable[..., Any], text: str, add_special_tokens: bool) -> Any:
+        """Only the library's functions for batches let other threads run."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the prompt is not valid Unicode at character {error.start}") from None
         with _blaming_the_file("encode the prompt"):
-            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+            return encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(ids))
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens))
+
+    def added_tokens(self) -> dict[str, int]:
+        added = self._tokenizer.get_added_tokens_decoder()
+        return {token.content: token_id for token_id, token in added.items()}
+
+    def to_json(self) -> str:
+        return str(self._tokenizer.to_str())
 
     def has_text(self, token_id: int) -> bool:
         """False for special tokens, and for the rows that pad an embedding table."""

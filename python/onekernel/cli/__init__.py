@@ -15,6 +15,7 @@ from onekernel._progress import log
 from onekernel.cli._arguments import with_option_groups
 from onekernel.cli._generate import chat, run
 from onekernel.cli._inspect import bench, explain, trace, verify
+from onekernel.cli._serve import serve
 
 _BAD_INPUT = 2
 _FAILURE = 1
@@ -85,6 +86,6 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for command in (run, chat, verify, bench, explain, trace):
+    for command in (run, chat, serve, verify, bench, explain, trace):
         app.command()(with_option_groups(command))
     return app
