@@ -68,7 +68,8 @@ void Queue::allow(std::int64_t request, std::span<const std::uint32_t> mask) {
 }
 
 void Queue::cancel(std::int64_t request) {
-  const std::scoped_lock lock(state_->checked().mutex);
+  if (state_->engine->runner->is_forked()) return;  // where nothing runs
+  const std::scoped_lock lock(state_->mutex);
   if (state_->open.contains(request)) state_->engine->runner->cancel(request);
 }
 

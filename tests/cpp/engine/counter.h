@@ -71,4 +71,4 @@ std::string refusal(Action action) {
 }  // namespace onekernel::test
 
 #define EXPECT_REFUSED(expression, words) \
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, test::refusal([&] { static_cast<void>(expression); }))
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, words, test::refusal([&] { static_cast<void>(expression); }))

@@ -101,14 +101,36 @@ TEST(Bench, CountsTheCacheAtTheMeanPosition) {
   EXPECT_REFUSED(engine.bench(10, 91), "do not fit");
 }
 
+TEST(Bench, ReadsEveryPromptInFullAndThenDecodesTheWholeBatch) {
+  Engine engine(
+      counter(),
+      {.device = Device::cpu, .threads = 2, .kv_cache_tokens = 144, .enable_prefix_caching = false});
+  const Benchmark result = engine.bench({.prompt_tokens = 32, .new_tokens = 16, .batch = 3});
+  EXPECT_EQ(result.bytes_per_step, engine.bytes_per_step(39) + 2 * 40 * 2 * kCounterTokens * 4);
+  // Each run goes on from the prompts that it has just read.
+  const Stats stats = engine.stats();
+  const std::int64_t sequences = stats.generated_tokens / 16;
+  EXPECT_GE(sequences, 2 * 3);
+  EXPECT_EQ(stats.prompt_tokens - stats.cached_tokens, sequences * 32);
+  EXPECT_EQ(stats.cached_tokens, sequences * 32);
+  EXPECT_EQ(stats.preemptions, 0);
+  EXPECT_REFUSED(engine.bench({.prompt_tokens = 32, .new_tokens = 16, .batch = 4}), "at least 192");
+}
+
+TEST(Bench, TakesNoPrefixFromItsEarlierRuns) {
+  Engine engine(counter(), on_cpu());
+  engine.bench(40, 2);
+  EXPECT_EQ(engine.stats().cached_tokens, 0);
+}
+
 TEST(Explain, DescribesThePlanOfAHandBuiltGraph) {
   const Explanation found = explain(counter(), "cpu", on_cpu());
   EXPECT_EQ(found.workers, 2);
   EXPECT_GE(found.tasks, found.stages);
   EXPECT_GT(found.stages, 0);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "successor", found.print_graph());
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "successor", found.print_stages());
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "task", found.print_plan());
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "successor", found.print_graph());
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "successor", found.print_stages());
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "task", found.print_plan());
 }
 
 }  // namespace

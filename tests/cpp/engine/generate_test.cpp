@@ -9,7 +9,7 @@ namespace onekernel::test {
 namespace {
 
 // The two ways to a greedy token: the plan's argmax, and the sampler, which logprobs ask for.
-class Generate : public testing::TestWithParam<bool> {
+class Generate : public ::testing::TestWithParam<bool> {
  protected:
   static SamplingParams params(int tokens) {
     SamplingParams result = greedy(tokens);
@@ -27,7 +27,7 @@ class Generate : public testing::TestWithParam<bool> {
   Engine engine_{with_ends(), on_cpu()};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Generate, testing::Bool(),
+INSTANTIATE_TEST_SUITE_P(, Generate, ::testing::Bool(),
                          [](auto info) { return info.param ? "BySampler" : "ByArgmax"; });
 
 TEST_P(Generate, ContinuesFromTheLastTokenOfAPromptOfAnyLength) {

@@ -26,8 +26,8 @@ Placement placed(const EngineOptions& options, cuda::Gpu (*find_gpu)(), DType ow
 void expect_cpu_because(const Placement& placement, const char* reason) {
   EXPECT_FALSE(placement.plan->target.is_gpu());
   ASSERT_EQ(placement.notices.size(), 1U);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "running on the CPU", placement.notices[0]);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, reason, placement.notices[0]);
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "running on the CPU", placement.notices[0]);
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, reason, placement.notices[0]);
 }
 
 TEST(Placement, AutoTakesTheGpuAndSaysSo) {
@@ -57,7 +57,7 @@ TEST(Placement, AFloat32CheckpointBecomesFloat16OnlyOnTheGpuAndWithANotice) {
   const Placement placement = placed({.device = Device::cuda}, large_gpu, DType::float32);
   EXPECT_EQ(placement.model.dtype, DType::float16);
   ASSERT_EQ(placement.notices.size(), 1U);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "computes it in float16", placement.notices[0]);
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "computes it in float16", placement.notices[0]);
   EXPECT_EQ(placed({}, useless_gpu, DType::float32).model.dtype, DType::float32);
 }
 
