@@ -136,6 +136,12 @@ class ReadChecker {
   std::vector<int> polled_by_;  // for each task, the latest task that polled its data
 };
 
+bool are_same(const std::vector<Region>& a, const std::vector<Region>& b) {
+  return std::ranges::equal(a, b, [](const Region& x, const Region& y) {
+    return x.tensor == y.tensor && x.columns == y.columns && x.earlier_steps == y.earlier_steps;
+  });
+}
+
 // A member may wait for the others, so each must get to run. They do if every worker takes the stages in
 // order, and no task waits for a later one.
 void verify_teams(const Plan& plan) {
@@ -151,6 +157,10 @@ void verify_teams(const Plan& plan) {
     const auto [member, members] = task.team;
     if (member < 0 || member >= members || !is_member(0) || !is_member((member + 1) % members))
       refuse(plan, index, "is member {} of {}, but its team is not whole", member, members);
+    // Any member may get any of the work.
+    const Task& first = plan.tasks[index - member];
+    if (member > 0 && !(are_same(task.reads, first.reads) && are_same(task.writes, first.writes)))
+      refuse(plan, index, "has other regions than the first of its team");
     has_teams |= members > 1;
   }
   if (!has_teams) return;

@@ -84,7 +84,8 @@ TEST_F(Corrupted, ReadsOfWhatNoTaskWritesAreRefused) {
     task_of<ops::Matmul>(skip).writes[0].columns.begin += 2;
     EXPECT_TRUE(refused("not all written"));
   }
-  task_of<ops::Attention>().writes.pop_back();
+  for (int member = 0; member < task_of<ops::Attention>().team.members; ++member)
+    task_of<ops::Attention>(member).writes.pop_back();
   EXPECT_TRUE(refused(".cache, which are not all written"));
 }
 
