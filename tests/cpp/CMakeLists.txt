@@ -31,12 +31,17 @@ function(use_test_support program)
   endif()
 endfunction()
 
+# Sanitizers do not see into emulated kernels, and the token loop's tests reach all of the host's side.
+if(ONEKERNEL_SANITIZE)
+  set(backend_filter --gtest_filter=TokenLoop.*:Watchdog.*:*/Cpu)
+endif()
+
 # The folders mirror src/, and each is one program.
 foreach(folder base ir plan compiler runtime cpu cuda models engine tensor tensor_gpu backend)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${test_sources})
   use_test_support(${folder}_tests)
-  add_test(NAME ${folder} COMMAND ${folder}_tests)
+  add_test(NAME ${folder} COMMAND ${folder}_tests ${${folder}_filter})
 endforeach()
 
 add_subdirectory(emulator)

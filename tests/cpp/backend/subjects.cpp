@@ -82,7 +82,7 @@ const Subjects& subjects() {
       .shared_by_ten = {attention_graph({.heads = 10, .size = 4, .window = 19}), 2, 132, kCounted},
       .large_heads = {attention_graph({.size = 160, .window = 150, .soft_cap = 5})},
       .decoder = {decoder_graph(kSmall), 4},
-      .counted_decoder = {decoder_graph(kSmall), 1, 7, kCounted},
+      .counted_decoder = {decoder_graph(kSmall), 2, 7, kCounted},
       .few_ids = {table_graph(kFewIds, DType::float32), 3},
       .many_ids = {table_graph(kManyIds, DType::bfloat16)},
       .counter = {counter_graph()},
@@ -97,14 +97,13 @@ Plan OnBackend::plan_of(const Subject& subject, std::int64_t pages) {
                  subject.tuning);
 }
 
-MakeBackend OnBackend::maker(const Capacity& capacity) {
-  return [capacity](const std::shared_ptr<const Plan>& plan, const WeightSource& weights) {
+MakeBackend OnBackend::maker(const Capacity& capacity, int wait_limit_ms) {
+  return [=](const std::shared_ptr<const Plan>& plan, const WeightSource& weights) {
     if (GetParam() == Device::cpu) return cpu::make_backend(plan, weights, {.capacity = capacity});
     if (is_real_gpu()) [[maybe_unused]]
       static const bool compiled = (compile_all(), true);
     const cuda::Kernel kernel{.cubin = kernel_image(KernelKind::step, cuda::generate_source(*plan))};
-    // The emulator's clock is slow.
-    return cuda::make_backend(plan, kernel, weights, {std::chrono::milliseconds(scaled(50, 1000)), capacity});
+    return cuda::make_backend(plan, kernel, weights, {std::chrono::milliseconds(wait_limit_ms), capacity});
   };
 }
 

@@ -65,7 +65,8 @@ class OnBackend : public ::testing::TestWithParam<Device> {
   static int scaled(int usual, int on_real_gpu) { return is_real_gpu() ? on_real_gpu : usual; }
 
   static Plan plan_of(const Subject& subject, std::int64_t pages);
-  static MakeBackend maker(const Capacity& capacity = {});
+  // The emulator's clock is slow.
+  static MakeBackend maker(const Capacity& capacity = {}, int wait_limit_ms = scaled(50, 1000));
   static std::unique_ptr<Backend> make(const Subject& subject, const WeightSource& weights,
                                        std::int64_t pages, const Capacity& capacity = {});
   // Lets a GPU's loop run as far as it can without the host.

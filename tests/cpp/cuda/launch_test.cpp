@@ -1,11 +1,11 @@
 // The token loop on the GPU: what ends it, and that nothing else changes its bits.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "compiler/compile.h"
 #include "cuda/gpu.h"
-#include "plan/verify.h"
 #include "support/decoder.h"
 #include "support/seeded_weights.h"
 
@@ -127,35 +127,8 @@ TEST_F(OnGpu, ACancelledLaunchStopsTheKernelAndNotJustTheCalls) {
   source.request_stop();
   decoder.prompt = counting(kSteps);
   decoder.backend->run({.request = decoder.request(0, 1), .stop = source.get_token()});
-  EXPECT_LT(reached(), kSteps / 2);
-}
-
-TEST_F(OnGpu, AWaitThatCanNeverEndNamesItsTaskAndLeavesTheGpuUsable) {
-  const Graph graph = decoder_graph();
-  for (const Tuning tuning : {Tuning{}, Tuning{.poll_limit_bytes = 0}}) {
-    const Plan good = compile(graph, target(), kPages, tuning);
-    const MakeBackend impatient = on_gpu({.wait_limit = std::chrono::milliseconds(200)});
-    const Decoder before(graph, good, impatient);
-    const std::vector<int> expected = before.generate(before.request(8));
-
-    // No worker runs the last attention task, so every task of the stage after it waits for ever.
-    const auto is_attention = [&](const Task& task) { return good.program.stages[task.stage].cache >= 0; };
-    const auto lost =
-        static_cast<int>(std::find_if(good.tasks.rbegin(), good.tasks.rend(), is_attention).base() -
-                         good.tasks.begin()) -
-        1;
-    Plan bad = good;
-    for (Worker& worker : bad.workers) std::erase(worker.tasks, lost);
-    EXPECT_THROW(verify(bad), InternalError);
-
-    const Decoder stuck(graph, bad, impatient);
-    for (int attempt = 0; attempt < 2; ++attempt)
-      EXPECT_THAT([&] { return stuck.generate(stuck.request(8)); },
-                  ThrowsMessage<DeviceError>(
-                      AllOf(HasSubstr(describe_task(good, lost + 1)),
-                            HasSubstr("of " + good.program.stages[good.tasks[lost].stage].name))));
-    EXPECT_EQ(before.generate(before.request(8)), expected);
-  }
+  // It runs no step, so the output is still marked as not yet written.
+  EXPECT_TRUE(std::isnan(reached()));
 }
 
 TEST_F(OnGpu, APlanThatDoesNotFitIsRefusedByName) {
