@@ -96,6 +96,7 @@ class Runner {
                       .given = progress.known(),
                       .prompt_length = count_of(job.prompt),
                       .end = progress.end(),
+                      .wide = job.wide,
                       .most_rows = job.most_rows,
                       .stop_count = count_of(job.stop_ids),
                       .sampling = job.sampling};
@@ -134,6 +135,8 @@ class Runner {
       waiting_.push_back(std::exchange(progress, {}));
       return;
     }
+    // A chunk has many positions.
+    if (report.cached <= progress.job->wide) progress.cached = std::max(progress.cached, report.cached - 1);
     ensure(report.cached == ++progress.cached && report.cached <= count_of(progress.pages) * kPagePositions,
            "seat {} reports position {} out of turn", report.seat, report.cached);
     Result& result = *progress.result;

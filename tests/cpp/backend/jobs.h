@@ -15,6 +15,7 @@ struct Job {
   std::vector<Bias> biases;
   std::vector<int> stop_ids;
   int most_rows = kMaxWidth;
+  int wide = 0;
   // Positions that are in the cache already, and the pages that hold them if the graph has any attention.
   int cached = 0;
   std::vector<int> shared_pages;

@@ -1,5 +1,5 @@
 # The emulated driver. Sanitizers cannot follow its fibers.
-add_library(emulated_driver SHARED driver.cpp instructions.cpp machine.cpp)
+add_library(emulated_driver SHARED driver.cpp instructions.cpp machine.cpp wide_instructions.cpp)
 target_compile_features(emulated_driver PRIVATE cxx_std_20)
 target_include_directories(emulated_driver PRIVATE ..)
 target_compile_options(emulated_driver PRIVATE -O2 -fno-sanitize=all -fno-semantic-interposition -ffp-contract=off)

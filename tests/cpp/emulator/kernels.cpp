@@ -29,10 +29,18 @@ void* open_library(const std::string& path, int scope) {
   return library;
 }
 
+std::string wide_stand_in(const std::string& real) {
+  const std::size_t begin = real.find("__device__ inline unsigned long long describe_lines");
+  return fmt::format(
+      "#pragma once\n#include \"emulator/wide_ptx.h\"\nnamespace onekernel::device::wide {{\n{}}}}}\n",
+      real.substr(begin, real.find("\n}\n", begin) - begin));
+}
+
 // The very headers that NVRTC gets, but for those with PTX.
 void write_headers(const std::filesystem::path& folder) {
   for (cuda::Header& header : cuda::device_headers()) {
     if (header.name == "device/ptx.cuh") header.text = "#include \"emulator/step_ptx.h\"\n";
+    if (header.name == "device/wide/ptx.cuh") header.text = wide_stand_in(header.text);
     if (header.name == "tensor/device/ptx.cuh") header.text = "#include \"emulator/tensor_ptx.h\"\n";
     std::filesystem::create_directories((folder / header.name).parent_path());
     std::ofstream(folder / header.name) << header.text;
@@ -44,9 +52,9 @@ std::string set_apart(KernelKind kind, std::string source, int index) {
   const std::string name = kind == KernelKind::step ? cuda::kKernelName : tensor::kKernelName;
   std::string space = fmt::format("graph{}", index);
   if (kind == KernelKind::step) {
-    const std::string_view opening = "namespace onekernel::device";
-    source.insert(source.find(opening) + opening.size(), "::" + space);
-    space = "onekernel::device::" + space;
+    const std::size_t begin = source.find("onekernel::device");
+    source.insert(source.find(' ', begin), "::" + space);
+    space = source.substr(begin, source.find(' ', begin) - begin);
   } else {
     source = fmt::format("#include \"tensor/device/worker.cuh\"\nnamespace {} {{\n{}}}\n", space, source);
   }

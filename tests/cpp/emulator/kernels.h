@@ -12,6 +12,7 @@ bool is_emulated();
 // Before the first use of the driver.
 void load_test_driver();
 
+// A wide kernel counts as a step kernel.
 enum class KernelKind : std::uint8_t { step, tensor };
 
 // Compiles together those that are new, which is quicker than one by one.

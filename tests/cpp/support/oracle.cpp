@@ -47,6 +47,19 @@ Oracle::Oracle(const Graph& graph, const WeightSource& weights, const std::vecto
       exact_(evaluate(graph, weights, ids, Rounding::none)),
       rounded_(evaluate(graph, weights, ids, Rounding::every_node)) {}
 
+void Oracle::keep_tokens(const std::vector<int>& tokens) {
+  for (Value value = 0; value < graph_.size(); ++value) {
+    if (!graph_[value].type.per_token) continue;
+    const std::int64_t columns = graph_[value].type.columns();
+    for (Numbers* all : {&exact_[value], &rounded_[value]}) {
+      Numbers kept;
+      for (const int token : tokens)
+        kept.insert(kept.end(), all->begin() + token * columns, all->begin() + (token + 1) * columns);
+      *all = std::move(kept);
+    }
+  }
+}
+
 std::string Oracle::fault_in(const std::string& output, const Numbers& got) const {
   const Value value = graph_.outputs().at(output);
   if (got.size() != exact_[value].size())

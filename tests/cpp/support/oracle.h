@@ -27,6 +27,9 @@ class Oracle {
  public:
   Oracle(const Graph& graph, const WeightSource& weights, const std::vector<int>& ids);
 
+  // From now on it judges only these tokens' rows, in this order, and by their own error.
+  void keep_tokens(const std::vector<int>& tokens);
+
   // How `got` differs from that output by more than rounding explains, or nothing.
   [[nodiscard]] std::string fault_in(const std::string& output, const Numbers& got) const;
 
