@@ -42,9 +42,11 @@ float logit_of(int row, int id, int ids, Random& random) {
       return NAN;
     case kImpossible:
       return -INFINITY;
-    default:
+    default: {
+      const int rank = id * 7 / ids;
       // Some are negative, where the repetition penalty multiplies.
-      return id % (ids / 7) == 3 ? 1.1F - static_cast<float>(id * 7 / ids) * 0.37F : -30;
+      return id % (ids / 7) == 3 ? 1.1F - static_cast<float>(rank) * 0.37F : -30;
+    }
   }
 }
 
@@ -134,7 +136,8 @@ std::vector<double> exact_probabilities(std::span<const float> logits, const Sam
   for (int i = 0; i <= count; ++i) {
     const int id = i < count ? ids[i] : token;
     const double expected = double{logits[id]} - logits[ids[0]] - std::log(total);
-    if (got[i].id != id || !(got[i].value == expected || std::abs(got[i].value - expected) < 2e-5))
+    const bool is_close = got[i].value == expected || std::abs(got[i].value - expected) < 2e-5;
+    if (got[i].id != id || !is_close)
       return ::testing::AssertionFailure() << "logprob " << i << " is " << got[i].value << " for id "
                                            << got[i].id << " instead of " << expected << " for " << id;
   }

@@ -43,7 +43,7 @@ class Sampler : public OnBackend {
   // The first `compared` draws are also held against the CPU's sampler.
   static void expect_exact_draws(const Vocabulary& vocabulary, int draws, int compared);
 };
-INSTANTIATE_TEST_SUITE_P(, Sampler, kDevices, device_name);
+INSTANTIATE_TEST_SUITE_P(, Sampler, both_devices(), device_name);
 
 // Rounding may move the edge of top-p by this much.
 constexpr float kTopPError = 1e-4F;

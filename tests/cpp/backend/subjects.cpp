@@ -116,6 +116,6 @@ void OnBackend::look_away() {
   if (GetParam() == Device::gpu) cuda::Context().synchronize();
 }
 
-INSTANTIATE_TEST_SUITE_P(, OnBackend, kDevices, device_name);
+INSTANTIATE_TEST_SUITE_P(, OnBackend, both_devices(), device_name);
 
 }  // namespace onekernel::testing

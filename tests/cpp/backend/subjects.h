@@ -53,7 +53,7 @@ constexpr AttentionShape kSharedByThree{.heads = 3, .size = 12, .dtype = DType::
 constexpr AttentionShape kWindowedAlone{.heads = 2, .kv_heads = 2, .window = 300, .dtype = DType::float16};
 
 enum class Device : std::uint8_t { cpu, gpu };
-inline const auto kDevices = ::testing::Values(Device::cpu, Device::gpu);
+inline auto both_devices() { return ::testing::Values(Device::cpu, Device::gpu); }
 inline std::string device_name(const ::testing::TestParamInfo<Device>& info) {
   return info.param == Device::cpu ? "Cpu" : "Gpu";
 }

@@ -49,7 +49,7 @@ class TokenLoop : public OnBackend {
   std::unique_ptr<Backend> backend =
       make(subjects().counter, SeededWeights(subjects().counter.graph, 0), 1, {kMaxSeats, kLongest});
 };
-INSTANTIATE_TEST_SUITE_P(, TokenLoop, kDevices, device_name);
+INSTANTIATE_TEST_SUITE_P(, TokenLoop, both_devices(), device_name);
 
 TEST_P(TokenLoop, ReadsThePromptAndThenFeedsBackEachChoiceInOneLaunch) {
   int launches = 0;
