@@ -1,6 +1,7 @@
 #include "engine/page_pool.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/check.h"
 #include "base/util.h"
@@ -28,13 +29,13 @@ void PagePool::share(int page) {
 }
 
 void PagePool::release(std::span<const int> pages) {
-  for (auto index = pages.rbegin(); index != pages.rend(); ++index) {
-    Page& page = pages_[*index];
+  for (const int index : std::views::reverse(pages)) {
+    Page& page = pages_[index];
     if (--page.users > 0) continue;
     if (page.prefix == kEmptyPrefix) {
-      free_.push_back(*index);
+      free_.push_back(index);
     } else {
-      page.place = cached_.insert(cached_.end(), *index);
+      page.place = cached_.insert(cached_.end(), index);
     }
   }
 }

@@ -28,7 +28,7 @@ class FakeBackend final : public Backend {
         cache_(pages * kPagePositions),
         random_(seed) {
     place_mail(memory_.data());
-    loop_.emplace(mail(), vocabulary());
+    loop_ = std::make_unique<cpu::TokenLoop>(mail(), vocabulary());
   }
 
   std::atomic<bool> fails = false;  // the next time that it is polled
@@ -40,7 +40,7 @@ class FakeBackend final : public Backend {
 
  private:
   void start_loop(bool /*traced*/) override {}
-  void reset_loop() override { loop_.emplace(mail(), vocabulary()); }
+  void reset_loop() override { loop_ = std::make_unique<cpu::TokenLoop>(mail(), vocabulary()); }
   std::vector<TaskTimes> read_trace() override { return {}; }
 
   // It too has other bits than the steps.
@@ -101,7 +101,7 @@ class FakeBackend final : public Backend {
   std::vector<std::byte> memory_;
   std::vector<std::uint64_t> cache_;
   testing::Random random_;
-  std::optional<cpu::TokenLoop> loop_;
+  std::unique_ptr<cpu::TokenLoop> loop_;
   Step step_{};
   std::function<void()> chunk_;
 };

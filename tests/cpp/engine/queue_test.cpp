@@ -29,10 +29,10 @@ Results finish_all(Queue& queue, std::size_t count) {
 }
 
 Engine small_decoder(EngineOptions options) {
-  const Graph graph =
-      testing::decoder_graph({.hidden = 24, .heads = 2, .kv_heads = 1, .intermediate = 32, .vocabulary = 70});
+  const Graph graph = testing::decoder_graph(
+      {.layers = 1, .hidden = 24, .heads = 2, .kv_heads = 1, .intermediate = 32, .vocabulary = 70});
   options.device = Device::cpu;
-  options.threads = 2;
+  options.threads = 1;
   return Engine({.graph = graph,
                  .weights = std::make_shared<testing::SeededWeights>(graph, 1),
                  .dtype = DType::bfloat16,

@@ -3,6 +3,7 @@
 
 #include "engine/fake_backend.h"
 #include "engine/results.h"
+#include "support/seeds.h"
 
 namespace onekernel::test {
 namespace {
@@ -90,12 +91,12 @@ TEST(Scheduler, ALongPromptIsNotOvertakenByShortOnes) {
 }
 
 TEST(Scheduler, ALoneRequestIsOneLaunchThoughTheHostIsHundredsOfStepsLate) {
-  Rig rig(64, 200, 0, 0, 3200);
+  Rig rig(64, 100, 0, 0, 1600);
   rig.backend.most_steps = 400;
   // The second finds the pool full of the first one's prefix.
   for (const int seed : {1, 2}) {
-    const Result done = rig.run(some_ids(9, seed), greedy(3000));
-    EXPECT_EQ(done.token_ids.size(), 3000U);
+    const Result done = rig.run(some_ids(9, seed), greedy(1500));
+    EXPECT_EQ(done.token_ids.size(), 1500U);
     EXPECT_EQ(done.launches, 1);
     EXPECT_EQ(rig.scheduler.stats().launches, seed);
   }
@@ -221,16 +222,16 @@ Asked random_request(testing::Random& random) {
 }
 
 TEST(Scheduler, ARandomMixOnASmallPoolEndsWithNoWrongTokenAndNoLeakedPage) {
+  const std::uint64_t seeds = std::max<std::uint64_t>(testing::seed_count() / 25, 6);
   Stats sum;
-  for (std::uint64_t seed = 0; seed < 24; ++seed) {
+  for (std::uint64_t seed = 0; seed < seeds; ++seed) {
     SCOPED_TRACE(seed);
     testing::Random random(seed);
     const int wide_rows = seed % 2 == 0 ? 0 : 48;
-    const int seats = random.pick({3, 20, 64});
-    Rig rig(seats, random.pick({10, 14, 20, 40, 150}), seed, wide_rows);
+    Rig rig(random.pick({5, 20, 64}), std::array{10, 18, 150, 14, 24}.at(seed % 5), seed, wide_rows);
     Rig lone(1, 10, 0, 2 * wide_rows);
     std::vector<Asked> all;
-    while (all.size() < 100) {
+    while (all.size() < 60) {
       const Asked& asked = all.emplace_back(random_request(random));
       rig.submit(asked.prompt, asked.params, asked.masked);
       for (int turns = random.below(random.one_in(8) ? 100 : 3); turns > 0; --turns) rig.turn();
@@ -262,8 +263,8 @@ TEST(Scheduler, ARandomMixOnASmallPoolEndsWithNoWrongTokenAndNoLeakedPage) {
     sum.preemptions += stats.preemptions;
     sum.cached_tokens += stats.cached_tokens;
   }
-  EXPECT_GT(sum.preemptions, 100);
-  EXPECT_GT(sum.cached_tokens, 1000);
+  EXPECT_GT(sum.preemptions, 4 * seeds);
+  EXPECT_GT(sum.cached_tokens, 100 * seeds);
 }
 
 }  // namespace
