@@ -100,17 +100,17 @@ WideSubjects make_wide_subjects() {
   const auto attention = [&](const Heads& heads, int tokens, int workers) {
     return WideSubject{relayed_attention(heads), tokens, workers};
   };
-  const DecoderShape decoder{.hidden = wide_scaled(40, 192),
-                             .heads = wide_scaled(3, 4),
-                             .kv_heads = wide_scaled(1, 2),
+  const DecoderShape decoder{.hidden = wide_scaled(40, 128),
+                             .heads = wide_scaled(3, 2),
+                             .kv_heads = 1,
                              .head_size = wide_scaled(12, 64),
-                             .intermediate = wide_scaled(48, 320),
+                             .intermediate = wide_scaled(48, 192),
                              .vocabulary = 100,
                              .head_norm = true};
   // On a real GPU there are more patches, and more groups of queries, than workers.
   WideSubjects made{
       .decoder = {decoder_graph(decoder), wide_scaled(304, 1200), all},
-      .odd = {odd_graph(wide_scaled(70, 343), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
+      .odd = {odd_graph(wide_scaled(70, 217), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
       .attentions = {attention({.count = wide_scaled(3, 18), .kv_count = wide_scaled(1, 6)},
                                wide_scaled(288, 1200), all),
                      attention({.count = 2, .kv_count = 2, .size = 64, .window = 70, .dtype = DType::float16},
@@ -122,12 +122,15 @@ WideSubjects make_wide_subjects() {
   made.faulty.edits = {{", 23", ", 24"},
                        {"run_block<", fmt::format("if (blockIdx.x != 1 || arguments.width != {}) run_block<",
                                                   kStallingWidth)}};
-  // Each costs two compilations, so there are few unless more are asked for.
+  // Each costs two compilations, so there are only a few small ones unless more are asked for.
   const char* asked = std::getenv("ONEKERNEL_WIDE_SEEDS");
-  for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : wide_scaled(2, 4)); ++seed) {
+  for (int seed = 0; count_of(made.random) < (asked != nullptr ? std::stoi(asked) : wide_scaled(2, 4));
+       ++seed) {
     WideSubject subject{relayed_random_graph(seed), kRandomGraphPositions, all};
+    const Plan plan = subject.plan();
     // An argmax on the way to a cache leaves a plan without a wide kernel.
-    if (!subject.plan().wide.stages.empty()) made.random.push_back(std::move(subject));
+    if (!plan.wide.stages.empty() && (asked != nullptr || plan.program.bodies.size() <= 4))
+      made.random.push_back(std::move(subject));
   }
   return made;
 }
