@@ -59,6 +59,12 @@ class TableMaker {
     record[kEndWord] = static_cast<unsigned>(task.columns.end);
     record[kOutputWord] = offset_word(offset_of(stage.output));
     if (stage.cache >= 0) record[kCacheWord] = offset_word(offset_of(stage.cache));
+    if (stage.cache >= 0) {
+      const auto& stages = plan_.program.stages;
+      const auto next = std::find_if(stages.begin() + task.stage + 1, stages.end(),
+                                     [&](const Stage& other) { return other.body == stage.body; });
+      record[kNextCacheWord] = offset_word(offset_of((next == stages.end() ? stage : *next).cache));
+    }
     record[kMemberWord] = task.team.member;
     record[kExchangeWord] = offset_word(exchanges_[task.stage]);
     for (int i = 0; i < count_of(stage.operands); ++i)

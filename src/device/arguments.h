@@ -29,6 +29,7 @@ enum RecordWord : int {  // NOLINT(performance-enum-size): these index registers
   kSignalsWord,
   kOutputWord,
   kCacheWord,
+  kNextCacheWord,  // that of the next stage with the same body, or its own
   kMemberWord,
   kExchangeWord,  // an offset into Arguments::exchange
   kOperandWords,

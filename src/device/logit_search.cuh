@@ -9,6 +9,8 @@ namespace onekernel::device {
 template <int kParts>
 class LogitSearch {
   static constexpr int kPerLane = kLogitPart / kLanes;
+  // Three rounds of reads. That is a sixth of a large vocabulary, which settles most tries at a top_p of 0.9.
+  static constexpr int kPartsAtFirst = 96;
 
  public:
   struct Scratch {
@@ -41,12 +43,28 @@ class LogitSearch {
     return across_block(Reduction::max, lacks) > 0;
   }
 
-  // The weights of the tokens from `floor` up.
-  [[nodiscard]] __device__ __forceinline__ float weight_from(float floor) const {
+  // The weights of the tokens from `floor` up. One worker reads a row slowly, so as soon as they are sure to
+  // be below `limit`, or sure not to be, it returns a bound that is on the same side. A limit of 0 gives the
+  // sum.
+  [[nodiscard]] __device__ __forceinline__ float weight_from(float floor, float limit) const {
+    const auto wanted = [&](const LogitSummary& part) { return part.top >= floor; };
     float sum = 0;
-    scan<4>([&](const LogitSummary& part) { return part.top >= floor; },
-            [&](int /*id*/, float logit) { sum += logit >= floor ? __expf(logit - top) : 0; });
-    return across_block(Reduction::sum, sum);
+#pragma unroll 1
+    for (int begin = 0, end = 0; end < kParts; begin = end) {
+      end = min(begin + max(begin / 2, kPartsAtFirst), kParts);
+      float own = 0;
+      scan<4>(begin, end, wanted,
+              [&](int /*id*/, float logit) { own += logit >= floor ? __expf(logit - top) : 0; });
+      sum += across_block(Reduction::sum, own);
+      if (limit == 0) continue;
+      if (sum >= limit) break;
+      own = 0;
+      for_each_summary(
+          [&](const LogitSummary& part) { own += wanted(part) ? part.total * __expf(part.top - top) : 0; },
+          end);
+      if (const float most = sum + across_block(Reduction::sum, own); most < limit) return most;
+    }
+    return sum;
   }
 
   // The best draw among the tokens from `floor` up.
@@ -58,6 +76,7 @@ class LogitSearch {
     best = across_block(best);
     const float record = best.sum;
     scan<1>(
+        0, kParts,
         [&](const LogitSummary& part) {
           return part.top >= floor && part.draw_logit < floor && part.draw_sum >= record;
         },
@@ -76,11 +95,12 @@ class LogitSearch {
     for (int shift = 24; shift >= 0; shift -= 8) {
       shared.counts[thread_.index] = 0;
       sync_task_threads();
-      scan<2>([&](const LogitSummary& part) { return part.top >= floor; },
-              [&](int /*id*/, float logit) {
-                const unsigned digits = rank_of(logit) >> shift;
-                if (logit >= floor && digits >> 8 == prefix) atomicAdd(&shared.counts[digits & 0xFF], 1);
-              });
+      scan<2>(
+          0, kParts, [&](const LogitSummary& part) { return part.top >= floor; },
+          [&](int /*id*/, float logit) {
+            const unsigned digits = rank_of(logit) >> shift;
+            if (logit >= floor && digits >> 8 == prefix) atomicAdd(&shared.counts[digits & 0xFF], 1);
+          });
       sync_task_threads();
       if (thread_.warp == 0) find_digit(k);
       sync_task_threads();
@@ -101,11 +121,12 @@ class LogitSearch {
 #pragma unroll 1
     for (int taken = 0; taken < count; ++taken) {
       Draw next;
-      scan<1>([&](const LogitSummary& part) { return part.top >= least; },
-              [&](int id, float logit) {
-                if (logit > least && last < 0) use(min(atomicAdd(&shared.taken, 1), count - 1), id, logit);
-                if (logit == least && id > last) next.offer({0, logit, id});
-              });
+      scan<1>(
+          0, kParts, [&](const LogitSummary& part) { return part.top >= least; },
+          [&](int id, float logit) {
+            if (logit > least && last < 0) use(min(atomicAdd(&shared.taken, 1), count - 1), id, logit);
+            if (logit == least && id > last) next.offer({0, logit, id});
+          });
       next = across_block(next);
       if (last < 0) taken = min(shared.taken, count - 1);
       if (thread_.index == 0) use(taken, next.id, least);
@@ -115,19 +136,19 @@ class LogitSearch {
 
  private:
   template <class Use>
-  __device__ void for_each_summary(Use use) const {
+  __device__ void for_each_summary(Use use, int begin = 0) const {
 #pragma unroll 4
-    for (int part = thread_.index; part < kParts; part += kTaskThreads)
+    for (int part = begin + thread_.index; part < kParts; part += kTaskThreads)
       use(LogitSummary(row_.summaries[part]));
   }
 
   // Visits the logits of the parts that are wanted. A warp has the reads of kAtOnce parts in flight.
   template <int kAtOnce, class Wanted, class Visit>
-  __device__ __forceinline__ void scan(Wanted wanted, Visit visit) const {
+  __device__ __forceinline__ void scan(int begin, int end, Wanted wanted, Visit visit) const {
 #pragma unroll 1
-    for (int first = thread_.warp; first < kParts; first += kTaskThreads) {
+    for (int first = begin + thread_.warp; first < end; first += kTaskThreads) {
       const int own = first + thread_.lane * kWarps;
-      unsigned left = __ballot_sync(kAllLanes, own < kParts && wanted(LogitSummary(row_.summaries[own])));
+      unsigned left = __ballot_sync(kAllLanes, own < end && wanted(LogitSummary(row_.summaries[own])));
 #pragma unroll 1
       while (left != 0) {
         int ids[kAtOnce];

@@ -114,6 +114,11 @@ __device__ inline void load_constant(unsigned* to, const void* from) {
   }
 }
 
+// Asks for a multiple of 16 aligned bytes to be brought into L2. It orders nothing, and changes no result.
+__device__ inline void prefetch(const void* from, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
 // Another SM sees the whole word or none of it. It orders nothing.
 __device__ inline void store_relaxed(void* to, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");

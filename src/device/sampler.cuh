@@ -45,10 +45,11 @@ class RowSampler {
     float total = search.total;
     if (draws && sampling_.top_k > 0 && sampling_.top_k < Kernel::kVocabulary) {
       floor = search.kth_largest(sampling_.top_k);
-      if (has_top_p) total = search.weight_from(floor);
+      if (has_top_p) total = search.weight_from(floor, 0);
     }
     if (draws) floor = fmaxf(floor, search.top + logf(sampling_.min_p));
 
+    const float limit = fmaxf(sampling_.top_p * total, 1);  // the likeliest token alone weighs that
     const Noise noise(sampling_.seed, position_ + 1);
 #pragma unroll 1
     for (;;) {
@@ -57,8 +58,7 @@ class RowSampler {
       if (!has_top_p || !(best.logit >= floor && best.logit < search.top))
         return min(max(best.id, 0), Kernel::kVocabulary - 1);
       floor = nextafterf(best.logit, search.top);
-      if (search.weight_from(floor) < sampling_.top_p * total)
-        return min(max(best.id, 0), Kernel::kVocabulary - 1);
+      if (search.weight_from(floor, limit) < limit) return min(max(best.id, 0), Kernel::kVocabulary - 1);
     }
   }
 

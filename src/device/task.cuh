@@ -67,6 +67,7 @@ struct Task {
   typename Body::Operands operands;
   int member = 0;
   float* exchange = nullptr;
+  const typename Body::AnchorType* next_cache = nullptr;
 
   template <class AnyBinder>
   __device__ explicit Task(const AnyBinder& binder)
@@ -79,6 +80,8 @@ struct Task {
         cache(binder.template bind<typename Body::AnchorType>(kCacheWord, false)),
         operands(binder) {
     if constexpr (Body::kMembers > 1) member = binder.record[kMemberWord];
+    if constexpr (Body::kExchanges)
+      next_cache = binder.template bind<typename Body::AnchorType>(kNextCacheWord, false);
     if constexpr (Body::kExchanges)
       exchange =
           reinterpret_cast<float*>(arguments.exchange + 1LL * binder.record[kExchangeWord] * kOffsetUnit);

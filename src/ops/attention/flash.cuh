@@ -19,8 +19,11 @@ class Flash {
   // A slab has a line of each position's key or value.
   static constexpr int kSlabs = ceil_div(kSize, kLineColumns);
   static constexpr int kSlabBytes = kSpan * kLineBytes;
-  static constexpr int kBuffers = 3;
-  static_assert(kBuffers * 2 * kSlabs * kSlabBytes <= kWideSlots * kWideSlotBytes);
+  // The queries follow the buffers, as each thread's mma operands.
+  using Queries = uint4[4 * kSlabs][kTaskThreads];
+  static constexpr int kBuffers = kSlabs <= 3 ? 3 : 2;
+  static constexpr int kQueriesAt = kBuffers * 2 * kSlabs * kSlabBytes;
+  static_assert(kQueriesAt + sizeof(Queries) <= kWideSlots * kWideSlotBytes);
 
  public:
   static constexpr int kQueryColumns = kSlabs * kLineColumns;
@@ -92,24 +95,36 @@ class Flash {
     group_small_copies();
   }
 
-  __device__ void load_queries() {
+  [[nodiscard]] __device__ uint4& query_operand(int index) const {
+    return (*reinterpret_cast<Queries*>(slot_at(0) + kQueriesAt))[index][task_.thread.index];
+  }
+
+  __device__ void load_queries() const {
     const auto row = [&](int half) {
       const long long index = 1LL * token_of(own_query(half)) * Shape::kHeads + head_of(own_query(half));
       return reinterpret_cast<const unsigned*>(arguments_.staged) + index * (kQueryColumns / 2) +
              task_.thread.lane % 4;
     };
+    uint4 queries[4 * kSlabs];
 #pragma unroll
     for (int i = 0; i < 4 * kSlabs; ++i)
-      queries_[i] = {load_relaxed(row(0) + 8 * i), load_relaxed(row(1) + 8 * i),
-                     load_relaxed(row(0) + 8 * i + 4), load_relaxed(row(1) + 8 * i + 4)};
+      queries[i] = {load_relaxed(row(0) + 8 * i), load_relaxed(row(1) + 8 * i),
+                    load_relaxed(row(0) + 8 * i + 4), load_relaxed(row(1) + 8 * i + 4)};
+#pragma unroll
+    for (int i = 0; i < 4 * kSlabs; ++i) query_operand(i) = queries[i];
   }
 
   __device__ __forceinline__ void attend(int span, bool has_edge) {
     float scores[kSpan / 2] = {};
-    begin_wgmmas(scores, queries_);
+    // Read anew for each span: NVRTC 13.0 can overwrite a wgmma's operand that stays in registers round a
+    // loop.
+    uint4 queries[4 * kSlabs];
+#pragma unroll
+    for (int i = 0; i < 4 * kSlabs; ++i) queries[i] = query_operand(i);
+    begin_wgmmas(scores, queries);
 #pragma unroll
     for (int i = 0; i < 4 * kSlabs; ++i)
-      wgmma<kIsBfloat16<T>, kSpan>(scores, queries_[i],
+      wgmma<kIsBfloat16<T>, kSpan>(scores, queries[i],
                                    describe_lines(slab_at(span, 0, i / 4) + 32 * (i % 4)));
     end_wgmmas(scores);
 
@@ -183,7 +198,6 @@ class Flash {
   const Arguments& arguments_;
   const int kv_head_;
   const int first_query_;
-  uint4 queries_[4 * kSlabs] = {};
   float outputs_[32 * kSlabs] = {};
   float tops_[2] = {kNoScore, kNoScore};
   float totals_[2] = {};  // of this lane's positions only

@@ -23,7 +23,7 @@ struct Attention {
       Queries<Shape> queries{task.begin / (kSharing * kSize), 0, 0, 0};
       const int piece = find_piece(index, queries, task.end / (kSharing * kSize), task.thread.lane);
       if (piece < 0) return;
-      AttentionPiece<Shape, Body>(task, queries, piece).run();
+      AttentionPiece<Shape, Body>(task, queries, piece, index < Body::kMembers).run();
     }
   }
 

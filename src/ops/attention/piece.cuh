@@ -65,7 +65,7 @@ class AttentionPiece {
 
  public:
   // The pieces of the same queries are numbered so that the last has their last round. It merges the others.
-  __device__ AttentionPiece(const Task<Body>& task, const Queries<Shape>& queries, int piece)
+  __device__ AttentionPiece(const Task<Body>& task, const Queries<Shape>& queries, int piece, bool is_first)
       : task_(task),
         queries_(queries),
         warp_(task.thread.warp),
@@ -73,6 +73,7 @@ class AttentionPiece {
         first_(queries.first_position()),
         tokens_(queries.token(queries.count - 1) + 1),
         strands_(queries.strands()),
+        is_first_(is_first),
         merges_(piece == strands_ - 1),
         last_round_(queries.last_round() - (strands_ - 1 - piece)),
         page_table_(task.arguments.pages + task.arguments.mail.pages_at(control().step.seat[queries.row])) {}
@@ -80,9 +81,16 @@ class AttentionPiece {
   __device__ __forceinline__ void run() {
     int round = last_round_ - (last_round_ - queries_.first_round()) / Shape::kStrands * Shape::kStrands;
     // Before the wait for the inputs.
-    look_up_pages(round);
-    fetch_pages(round);
-    run_prologues();
+    const int fresh_page = page_at(first_ + min(lane_, tokens_ - 1));
+    int page = look_up_page(round);
+#if X_OWN
+    if (lane_ < (1 + X_AHEAD) * kHeldPages) prefetch_page(task_.cache, page);
+#endif
+    fetch_pages(round, page);
+#if X_NEXT == 1
+    if (is_first_ && lane_ < kHeldPages) prefetch_page(task_.next_cache, page);
+#endif
+    run_prologues(fresh_page);
     sync_task_threads();
     task_.note_inputs_ready();
 
@@ -90,13 +98,24 @@ class AttentionPiece {
 #pragma unroll 1
     for (;; round += Shape::kStrands) {
       const bool more = round < last_round_;
-      if (more) look_up_pages(round + Shape::kStrands);
+      if (more) page = look_up_page(round + Shape::kStrands);
       attend(softmax, round);
       if (!more) break;
-      fetch_pages(round + Shape::kStrands);
+#if X_OWN
+      if (lane_ / kHeldPages == X_AHEAD) prefetch_page(task_.cache, page);
+#endif
+      fetch_pages(round + Shape::kStrands, page);
     }
+#if X_NEXT == 2
+    if (is_first_ && last_round_ < Shape::kStrands && lane_ < kHeldPages)
+      prefetch_page(task_.next_cache, page);
+#endif
 #pragma unroll 1
     for (int first = 0; first < queries_.count; first += kHalf) merge(softmax, first);
+#if X_NEXT == 3
+    if (is_first_ && last_round_ < Shape::kStrands && lane_ < kHeldPages)
+      prefetch_page(task_.next_cache, page);
+#endif
   }
 
  private:
@@ -112,18 +131,26 @@ class AttentionPiece {
     return task_.cache + cache_index(page, slot, queries_.kv_head, part, Shape::kKvHeads, kSize);
   }
 
-  __device__ void look_up_pages(int round) {
-#pragma unroll
-    for (int held = 0; held < kHeldPages; ++held)
-      if (page_start(round, held) < first_) page_numbers_[held] = page_at(page_start(round, held));
+  // The first lanes get the warp's pages of this round, and the next ones those of the strand's next. One
+  // that is not cached is -1.
+  [[nodiscard]] __device__ int look_up_page(int round) const {
+    const int start = page_start(round + lane_ / kHeldPages * Shape::kStrands, lane_ % kHeldPages);
+    return lane_ < 2 * kHeldPages && start < first_ ? page_at(start) : -1;
+  }
+
+  // An SM can have only a few of its own loads in flight, but any number of these.
+  __device__ void prefetch_page(const T* cache, int page) const {
+    if (page >= 0)
+      prefetch(cache + cache_index(page, 0, queries_.kv_head, 0, Shape::kKvHeads, kSize),
+               2 * kPagePositions * kPadded * 2);
   }
 
   // Whole pages. Past the cached positions they hold anything, and attend() replaces that.
-  __device__ __forceinline__ void fetch_pages(int round) {
+  __device__ __forceinline__ void fetch_pages(int round, int lanes_page) {
 #pragma unroll
     for (int held = 0; held < kHeldPages; ++held) {
       if (page_start(round, held) >= first_) break;
-      const T* page = cached(page_numbers_[held], lane_ / 4, kKey) + lane_ % 4 * 8;
+      const T* page = cached(__shfl_sync(kAllLanes, lanes_page, held), lane_ / 4, kKey) + lane_ % 4 * 8;
 #pragma unroll
       for (int i = 0; i < 2 * kBlocks; ++i) {
         const auto part = [&](Part which) {
@@ -136,7 +163,8 @@ class AttentionPiece {
     }
   }
 
-  __device__ __forceinline__ void run_prologues() const {
+  // Lane t has the page of token t.
+  __device__ __forceinline__ void run_prologues(int fresh_page) const {
     Scratch& shared = scratch<Scratch>();
     const int fresh = last_round_ >= first_ / Shape::kRoundPositions ? 2 * tokens_ : 0;
 #pragma unroll 1
@@ -149,9 +177,9 @@ class AttentionPiece {
       const int token = (item - queries_.count) / 2;
       const int part = (item - queries_.count) % 2;
       // One piece of those that have a token's first query writes it to the cache.
+      const int page = __shfl_sync(kAllLanes, fresh_page, token);
       const bool writes = merges_ && token * Shape::kSharing >= queries_.first;
-      T* const row =
-          writes ? cached(page_at(first_ + token), (first_ + token) % kPagePositions, part) : nullptr;
+      T* const row = writes ? cached(page, (first_ + token) % kPagePositions, part) : nullptr;
       if (part == kKey) {
         run_prologue<Body::template Prologue1>(token, queries_.kv_head, shared.fresh[kKey][token], row);
       } else {
@@ -290,10 +318,10 @@ class AttentionPiece {
   const int first_;    // the position of the sequence's first token in the step
   const int tokens_;   // up to that of the last query
   const int strands_;  // that these queries have
+  const bool is_first_;
   const bool merges_;
   const int last_round_;
   const int* const page_table_;
-  int page_numbers_[kHeldPages] = {};
   Page<kBlocks> pages_[kHeldPages] = {};
 };
 

@@ -83,6 +83,12 @@ inline uint4 load_relaxed_vector(const void* from) {
   return words;
 }
 
+inline void prefetch(const void* from, unsigned bytes) {
+  check_alignment(from, 16);
+  if (!emulator::is_allocated(static_cast<const char*>(from), bytes))
+    emulator::fault("a prefetch is out of bounds");
+}
+
 inline void store_relaxed(void* to, unsigned word) { store_word(to, word); }
 inline void store_pair(void* to, unsigned first, unsigned second) {
   check_alignment(to, 8);
