@@ -110,7 +110,7 @@ WideSubjects make_wide_subjects() {
   // On a real GPU there are more patches, and more groups of queries, than workers.
   WideSubjects made{
       .decoder = {decoder_graph(decoder), wide_scaled(304, 1200), all},
-      .odd = {odd_graph(wide_scaled(70, 217), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
+      .odd = {odd_graph(wide_scaled(133, 217), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
       .attentions = {attention({.count = wide_scaled(3, 18), .kv_count = wide_scaled(1, 6)},
                                wide_scaled(288, 1200), all),
                      attention({.count = 2, .kv_count = 2, .size = 64, .window = 70, .dtype = DType::float16},

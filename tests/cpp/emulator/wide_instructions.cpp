@@ -169,6 +169,11 @@ void group_wgmmas() {
 }
 
 void wait_for_wgmmas(int pending_groups) {
+  // They take a while, in which others may overwrite what they have yet to read.
+  for (int turn = 0; turn < 4; ++turn) {
+    note_idle();
+    yield();
+  }
   meet_warp(kSync, {{static_cast<unsigned>(pending_groups)}}, [](Offer* lanes) {
     WideWarp& warp = own_wide_warp();
     const int done = warp.groups - static_cast<int>(lanes->words[0]);
