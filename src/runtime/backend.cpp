@@ -179,7 +179,7 @@ bool Backend::poll(std::vector<Report>& reports) {
   try {
     is_running_ = (is_running_ || start()) && follow_loop();
   } catch (...) {
-    is_running_ = false;
+    is_running_ = is_traced_ = false;
     chunk_.reset();
     std::ranges::fill(tenants_, Tenant{});
     state_ = {};

@@ -83,13 +83,7 @@ class AttentionPiece {
     // Before the wait for the inputs.
     const int fresh_page = page_at(first_ + min(lane_, tokens_ - 1));
     int page = look_up_page(round);
-#if X_OWN
-    if (lane_ < (1 + X_AHEAD) * kHeldPages) prefetch_page(task_.cache, page);
-#endif
     fetch_pages(round, page);
-#if X_NEXT == 1
-    if (is_first_ && lane_ < kHeldPages) prefetch_page(task_.next_cache, page);
-#endif
     run_prologues(fresh_page);
     sync_task_threads();
     task_.note_inputs_ready();
@@ -101,21 +95,12 @@ class AttentionPiece {
       if (more) page = look_up_page(round + Shape::kStrands);
       attend(softmax, round);
       if (!more) break;
-#if X_OWN
-      if (lane_ / kHeldPages == X_AHEAD) prefetch_page(task_.cache, page);
-#endif
       fetch_pages(round + Shape::kStrands, page);
     }
-#if X_NEXT == 2
-    if (is_first_ && last_round_ < Shape::kStrands && lane_ < kHeldPages)
-      prefetch_page(task_.next_cache, page);
-#endif
+    // The next layer reads the same pages of its own cache. In a small model they stay in L2 until then.
+    if (is_first_ && last_round_ < Shape::kStrands) prefetch_page(task_.next_cache, page);
 #pragma unroll 1
     for (int first = 0; first < queries_.count; first += kHalf) merge(softmax, first);
-#if X_NEXT == 3
-    if (is_first_ && last_round_ < Shape::kStrands && lane_ < kHeldPages)
-      prefetch_page(task_.next_cache, page);
-#endif
   }
 
  private:
@@ -131,14 +116,12 @@ class AttentionPiece {
     return task_.cache + cache_index(page, slot, queries_.kv_head, part, Shape::kKvHeads, kSize);
   }
 
-  // The first lanes get the warp's pages of this round, and the next ones those of the strand's next. One
-  // that is not cached is -1.
+  // The first lanes get the warp's pages of this round. One that is not cached is -1.
   [[nodiscard]] __device__ int look_up_page(int round) const {
-    const int start = page_start(round + lane_ / kHeldPages * Shape::kStrands, lane_ % kHeldPages);
-    return lane_ < 2 * kHeldPages && start < first_ ? page_at(start) : -1;
+    const int start = page_start(round, lane_);
+    return lane_ < kHeldPages && start < first_ ? page_at(start) : -1;
   }
 
-  // An SM can have only a few of its own loads in flight, but any number of these.
   __device__ void prefetch_page(const T* cache, int page) const {
     if (page >= 0)
       prefetch(cache + cache_index(page, 0, queries_.kv_head, 0, Shape::kKvHeads, kSize),
@@ -147,6 +130,8 @@ class AttentionPiece {
 
   // Whole pages. Past the cached positions they hold anything, and attend() replaces that.
   __device__ __forceinline__ void fetch_pages(int round, int lanes_page) {
+    // An SM can have only a few of its own loads in flight, but any number of these.
+    prefetch_page(task_.cache, lanes_page);
 #pragma unroll
     for (int held = 0; held < kHeldPages; ++held) {
       if (page_start(round, held) >= first_) break;
@@ -315,10 +300,10 @@ class AttentionPiece {
   const Queries<Shape> queries_;
   const int warp_;
   const int lane_;
-  const int first_;    // the position of the sequence's first token in the step
-  const int tokens_;   // up to that of the last query
-  const int strands_;  // that these queries have
-  const bool is_first_;
+  const int first_;      // the position of the sequence's first token in the step
+  const int tokens_;     // up to that of the last query
+  const int strands_;    // that these queries have
+  const bool is_first_;  // of the task
   const bool merges_;
   const int last_round_;
   const int* const page_table_;
