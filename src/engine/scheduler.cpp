@@ -195,6 +195,9 @@ void Scheduler::take(const Report& report) {
         job.prefix = pool_.publish(job.pages[job.published], job.key_of(job.published, job.prefix));
     }
   }
+  // On a GPU, a value that is not finite also spoils earlier tokens of its step or chunk, whose pages may be
+  // kept.
+  if (report.ending == Ending::not_finite) pool_.forget();
   if (report.ending != Ending::none) unseat(job);
   settle(job);
 }

@@ -2,10 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
+import torch
 
 import onekernel
-from support.oracle import EVERY_MODE, FINEST_MODES, assert_accurate, random_ids, reference
+from support.oracle import EVERY_MODE, FINEST_MODES, assert_accurate, oracle_logits, random_ids, reference
 from support.tiny import FAMILIES, edit_json, edit_tensors, make_checkpoint
 
 every_mode = pytest.mark.parametrize(("device", "dtype"), EVERY_MODE)
@@ -128,6 +130,29 @@ def test_optional_parts_match(tmp_path, device, dtype, family, settings):
 def test_a_long_context_matches_to_its_last_position(tmp_path, device, dtype, window):
     folder = make_checkpoint(tmp_path, "mistral", dtype, max_position_embeddings=650, sliding_window=window)
     assert_accurate(folder, device, dtype, random_ids(650))
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "trained"])
+def test_the_logprobs_after_long_prompts_match(tmp_path, device, family, request):
+    """On a GPU, `generate` takes them through the wide kernel, which `logits` never uses."""
+    is_trained = family == "trained"
+    folder = (
+        request.getfixturevalue("real_model") if is_trained else make_checkpoint(tmp_path, family, "bfloat16")
+    )
+    ids = random_ids(96 if is_trained and device == "cpu" else 240)
+    # Each is one token more than its pages, so that only the last goes through a step.
+    lengths = range(65, len(ids), 16)
+    llm = onekernel.LLM(folder, device=device, dtype="bfloat16", max_model_len=256)
+    params = onekernel.SamplingParams(max_tokens=1, logprobs=20, temperature=0)
+    found = [done.logprobs[0] for done in llm.generate([ids[:length] for length in lengths], params)]
+
+    def picked(dtype):
+        rows = torch.from_numpy(oracle_logits(folder, ids, dtype)).log_softmax(1)
+        return np.array([rows[length - 1, list(top)] for length, top in zip(lengths, found, strict=True)])
+
+    want = picked("float32")
+    error = np.linalg.norm(np.array([list(top.values()) for top in found]) - want)
+    assert error <= 2 * np.linalg.norm(picked("bfloat16") - want)
 
 
 @pytest.mark.parametrize(

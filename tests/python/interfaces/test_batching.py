@@ -47,6 +47,17 @@ def test_tokens_and_logprobs_have_the_same_bits_as_alone(tiny, device, alone, ca
     assert (stats.running, stats.waiting, stats.used_pages, stats.failure) == (0, 0, 0, None)
 
 
+def test_long_prompts_keep_their_bits_beside_short_ones_that_begin_alike(tiny, device, llm):
+    """On a GPU, steps fill the first pages of some of these, and the wide kernel those of others."""
+    prompts = [random_ids(200)[:length] for length in (60, 200, 64, 65, 130, 20, 199, 97)]
+    params = [varied(2 * i + 2) for i in range(len(prompts))]
+    alone = [llm.generate([prompt], each)[0] for prompt, each in zip(prompts, params, strict=True)]
+    for contexts in (1, 8):
+        caching = LLM(tiny, device=device, kv_cache_tokens=contexts * CONTEXT)
+        assert [caching.generate(prompts, params) for _ in range(2)] == [alone, alone]
+        assert caching._engine.stats().cached_tokens > 0
+
+
 def test_the_next_turn_reuses_the_last_ones_prompt_and_reply(tiny, device, llm):
     caching = LLM(tiny, device=device)
     turn = random_ids(20) + caching.generate([random_ids(20)], greedy(30))[0].token_ids + [5]
