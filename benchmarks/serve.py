@@ -1,5 +1,6 @@
 """Times `onekernel serve` over HTTP with random weights, and prints a Markdown table.
 
+"ms a step" is a request's mean from its first token to its last, so it includes the prompts of the others.
 Each model gets one server. A measurement that fails costs only its own row, and the exit status is then 1.
 `serve_plot.py` draws the JSON of --output.
 """
@@ -7,6 +8,7 @@ Each model gets one server. A measurement that fails costs only its own row, and
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 import re
@@ -39,8 +41,24 @@ class Failure(Exception):
 @dataclass
 class Timing:
     sent: float
-    first_token: float
-    last_token: float
+    # When each read ended, and how many tokens had come by then.
+    arrivals: list[tuple[float, int]]
+
+    @property
+    def first_token(self) -> float:
+        return self.arrivals[0][0]
+
+    @property
+    def last_token(self) -> float:
+        return self.arrivals[-1][0]
+
+
+def steady_step_ms(timings: list[Timing]) -> float | None:
+    """After the last prompt is in and before the first request ends, if there is such a time."""
+    start, end = max(t.first_token for t in timings), min(t.last_token for t in timings)
+    spans = [[(at, count) for at, count in t.arrivals if start <= at <= end] for t in timings]
+    tokens = sum(span[-1][1] - span[0][1] for span in spans if span)
+    return sum(span[-1][0] - span[0][0] for span in spans if span) * 1e3 / tokens if tokens else None
 
 
 @contextlib.asynccontextmanager
@@ -109,7 +127,8 @@ class Client:
             raise Failure(f"{len(events)} events and {summary['usage']} came for {new_tokens} tokens")
         if summary["usage"]["prompt_tokens_details"]["cached_tokens"]:
             raise Failure("a prompt had a prefix hit")
-        return Timing(sent, parts[0][0], parts[-1][0])
+        counts = itertools.accumulate(part.count(b"\n\n") for _, part in parts)
+        return Timing(sent, [(at, min(n, new_tokens)) for (at, _), n in zip(parts, counts, strict=True)])
 
     async def _together(self, batch: int, prompt_tokens: int, new_tokens: int) -> list[Timing]:
         bodies = [self._body(prompt_tokens, new_tokens) for _ in range(batch)]
@@ -128,13 +147,12 @@ class Client:
         prompt_tokens, new_tokens = self._arguments.prompt_tokens, self._arguments.new_tokens
         await self._together(batch, 4, 4)  # opens the connections
         timings = await self._together(batch, prompt_tokens, new_tokens)
-        if max(timing.first_token for timing in timings) > min(timing.last_token for timing in timings):
-            raise Failure("the requests did not all run at once")
         wall = max(timing.last_token for timing in timings) - min(timing.sent for timing in timings)
         return {
             "ms_per_step": statistics.mean(t.last_token - t.first_token for t in timings)
             * 1e3
             / (new_tokens - 1),
+            "steady_ms_per_step": steady_step_ms(timings),
             "tokens_per_second": batch * new_tokens / wall,
             "first_token_ms": statistics.median(t.first_token - t.sent for t in timings) * 1e3,
         }
@@ -167,19 +185,27 @@ async def measure(folder: Path, arguments: argparse.Namespace, row: Result, save
                 await record("batches", batch, client.steps(batch))
 
 
+def step_cells(result: Result) -> str:
+    if "error" in result:
+        return "failed |  |  | "
+    steady = "never" if result["steady_ms_per_step"] is None else f"{result['steady_ms_per_step']:.3f}"
+    rate, first_token = result["tokens_per_second"], result["first_token_ms"]
+    return f"{result['ms_per_step']:.3f} | {steady} | {rate:.0f} | {first_token:.1f}"
+
+
 def report(document: Result) -> str:
     models = document["models"]
     devices = sorted({row["device_name"] for row in models.values() if "device_name" in row})
-    steps = ["| Model | Batch | ms a step | Tokens a second | First token, ms |", "|---|---:|---:|---:|---:|"]
+    steps = [
+        "| Model | Batch | ms a step | While all decode | Tokens a second | First token, ms |",
+        "|---|---:|---:|---:|---:|---:|",
+    ]
     first = ["| Model | Prompt tokens | First token alone, ms |", "|---|---:|---:|"]
     for name, row in models.items():
         if "error" in row:
-            steps.append(f"| {name} |  | failed |  |  |")
+            steps.append(f"| {name} |  | failed |  |  |  |")
         for batch, result in row["batches"].items():
-            cells = "{ms_per_step:.3f} | {tokens_per_second:.0f} | {first_token_ms:.1f}"
-            steps.append(
-                f"| {name} | {batch} | {'failed |  | ' if 'error' in result else cells.format(**result)} |"
-            )
+            steps.append(f"| {name} | {batch} | {step_cells(result)} |")
         for tokens, result in row["first_token"].items():
             first.append(
                 f"| {name} | {tokens} | {'failed' if 'error' in result else format(result['ms'], '.2f')} |"

@@ -114,5 +114,5 @@ class Choice:
         if self._stops.found:
             reason, piece.stop_reason = "stop", self._stops.match
         self.finish_reason = piece.finish_reason = reason
-        if reason == "stop" and self._parser and self._parser.count:
-            piece.finish_reason = "tool_calls"
+        if reason == "stop" and self._order.tools and self._parser and self._parser.count:
+            piece.finish_reason = self._order.tools.finish_reason

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import resource
 import signal
 import socket
 import sys
@@ -151,6 +152,10 @@ def serve(model: str, options: Options, settings: Settings, host: str, port: int
         served, engine = load(model, options, settings)
         if served.defaults:
             log.info("sampling defaults from generation_config.json: %s", served.defaults)
+        # The usual limit of 1024 files is fewer than the connections that the server takes.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         # By default a thread that reads a long request could keep the streams waiting for 5 ms at a time, and
         # a full collection would walk through everything that was imported.
         sys.setswitchinterval(0.0002)

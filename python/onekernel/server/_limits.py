@@ -14,5 +14,6 @@ SCHEMA_BYTES = 256 << 10
 # of an answer that is sent whole.
 UNREAD_ENTRIES = 1 << 17
 ANSWER_ENTRIES = 1 << 21
-# How long a client may take to send its body, or leave a write waiting.
+# How long a client may take to send its body, and leave a write waiting.
+BODY_SECONDS = 60.0
 STALL_SECONDS = 60.0

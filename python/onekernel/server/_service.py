@@ -248,11 +248,11 @@ async def _read_body(exchange: Exchange) -> bytes:
         raise ApiError(415, "a compressed body is not supported: send plain JSON")
     body = bytearray()
     try:
-        async with asyncio.timeout(_limits.STALL_SECONDS):
+        async with asyncio.timeout(_limits.BODY_SECONDS):
             async for part in exchange.body():
                 body += part
                 if len(body) > _limits.BODY_BYTES:
                     raise too_large
     except TimeoutError:
-        raise ApiError(408, f"the body did not arrive within {_limits.STALL_SECONDS:g} s") from None
+        raise ApiError(408, f"the body did not arrive within {_limits.BODY_SECONDS:g} s") from None
     return bytes(body)

@@ -27,6 +27,8 @@ class Tools:
     schemas: dict[str, dict[str, Any] | None]
     required: bool
     single: bool
+    # OpenAI ends the call of a tool that the request names with "stop".
+    finish_reason: str
 
     @property
     def need_grammar(self) -> bool:
@@ -117,7 +119,9 @@ def read_tools(fields: Fields, form: CallFormat | None) -> tuple[list[Any] | Non
         return listed or None, None
     if form is None:
         fields.refuse("tools", "needs a chat template that writes calls as Qwen's or Llama 3's does")
-    return listed, Tools(form, schemas, required, single)
+    return listed, Tools(
+        form, schemas, required, single, "stop" if isinstance(choice, dict) else "tool_calls"
+    )
 
 
 def _function_of(tool: Fields) -> Fields:

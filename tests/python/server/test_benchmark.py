@@ -31,5 +31,11 @@ def test_a_run_fills_its_table_and_its_plot_and_a_failure_costs_only_its_rows(
     lines = capsys.readouterr().out.splitlines()
     assert f"| a<b | 32 | {row['first_token']['32']['ms']:.2f} |" in lines
     assert any(line.startswith(f"| a<b | 1 | {row['batches']['1']['ms_per_step']:.3f} |") for line in lines)
-    measured = [result for result in row["batches"].values() if "error" not in result]
-    assert len(ElementTree.fromstring(serve_plot.draw(document)).findall(".//{*}circle")) == len(measured)
+    assert len(ElementTree.fromstring(serve_plot.draw(document)).findall(".//{*}circle")) == 2
+
+
+def test_the_steady_step_leaves_out_the_time_before_all_requests_decode():
+    early = serve.Timing(0, [(1, 1), (5, 2), (6, 3), (8, 5)])
+    late = serve.Timing(0, [(5, 1), (6, 2), (8, 4), (8.1, 5)])
+    assert serve.steady_step_ms([early, late]) == 1000
+    assert serve.steady_step_ms([early, serve.Timing(0, [(9, 1), (10, 2)])]) is None

@@ -103,7 +103,7 @@ def test_a_large_body_is_refused_whether_or_not_it_says_its_size(tiny):
 
 
 def test_a_body_that_never_comes_is_given_up(tiny, monkeypatch):
-    monkeypatch.setattr(_limits, "STALL_SECONDS", 0.01)
+    monkeypatch.setattr(_limits, "BODY_SECONDS", 0.01)
     assert tiny.refusal(TEXT, b"{", {"Content-Length": "9"})[0] == 408
 
 

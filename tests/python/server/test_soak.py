@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from onekernel import LLM
-from server.harness import CHAT, GREEDY, HELLO, TEXT, command, events_of
+from server.harness import CHAT, GREEDY, HELLO, TEXT, command, events_of, serving
 from support.interfaces import CONTEXT, HANG_SECONDS, finish, greedy
 
 CLIENTS = 24
@@ -36,7 +36,7 @@ def test_the_command_serves_what_python_generates(tiny_folder, device):
 
 
 def make_request(seed):
-    """Prompts share their starts, and a few of the longer requests overflow the pool."""
+    """Prompts share their starts, and some requests overflow the pool on their own."""
     rng = random.Random(seed)
     words = "".join(rng.choices(["the same start, ", "another one, "], k=rng.randint(0, 5))) + str(seed)
     body = {"max_tokens": rng.choice([1, 5, 20, 70]), "seed": seed, "return_token_ids": True}
@@ -49,6 +49,8 @@ def make_request(seed):
             {"response_format": FORMAT},
         ]
     )
+    if seed % 20 == 0:
+        body |= {"n": 6, "max_tokens": 100, "ignore_eos": True, "stop": None, "response_format": None}
     if rng.random() < 0.3:
         return CHAT, body | {"messages": [{"role": "user", "content": words}], "logprobs": rng.random() < 0.5}
     return TEXT, body | {"prompt": words} | rng.choice([{}, {"logprobs": 3}, {"logprobs": 1, "echo": True}])
@@ -111,11 +113,13 @@ async def load(client, cases, seeds):
 
 @pytest.mark.parametrize("count", [400, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_a_soak_has_no_wrong_token_no_leaked_page_and_flat_memory(tiny_folder, device, count):
+    # What each request gives alone, with no prefix hit and room to spare.
+    with serving(tiny_folder, device=device, enable_prefix_caching=False) as calm:
+        requests = map(make_request, range(40 + count // 50))
+        cases = [(path, body, summary([calm.post(path, **body)])) for path, body in requests]
+
     flags = ["--device", device, "--threads", 1, "--kv-cache-tokens", 2 * CONTEXT, "--max-num-seqs", 16]
     with command(tiny_folder, *flags) as client:
-        # Alone, each gives what it must give in any batch.
-        requests = map(make_request, range(40 + count // 50))
-        cases = [(path, body, summary([client.post(path, **body)])) for path, body in requests]
         memory = []
         for quarter in range(4):
             asyncio.run(load(client, cases, iter(range(quarter, count, 4))))

@@ -14,7 +14,7 @@ from onekernel.server._calls import FORMATS, CallParser, format_of
 from onekernel.server._grammar import Vocabulary
 from onekernel.server._tools import read_tools
 from server.harness import CHAT, HELLO, serving
-from support.interfaces import EOS, add_tokenizer
+from support.interfaces import EOS, add_tokenizer, make_scripted
 from support.tiny import make_checkpoint
 
 PLACE = {
@@ -140,7 +140,7 @@ def test_a_named_tool_is_called_with_arguments_that_fit_and_they_stream(caller):
     } | TERSE
     choice = caller.chat(**body)
     [call] = choice["message"]["tool_calls"]
-    assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
+    assert (choice["finish_reason"], choice["message"]["content"]) == ("stop", None)
     assert (call["type"], call["function"]["name"]) == ("function", "weather")
     assert json.loads(call["function"]["arguments"]) in PLACES
 
@@ -155,6 +155,7 @@ def test_a_required_call_may_be_of_any_tool(caller):
     body = {"tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False} | TERSE
     choices = caller.post(CHAT, messages=HELLO, n=24, seed=0, **body)["choices"]
     calls = [call["function"] for choice in choices for call in choice["message"]["tool_calls"]]
+    assert {choice["finish_reason"] for choice in choices} == {"tool_calls"}
     assert (len(calls), {call["name"] for call in calls}) == (24, {"weather", "time"})
     assert all(json.loads(c["arguments"]) in (PLACES if c["name"] == "weather" else [{}]) for c in calls)
 
@@ -182,6 +183,30 @@ def test_with_strict_tools_the_model_may_talk_or_call_but_not_call_wrongly(calle
         assert allows(f"<think>Hm.\n{good}\nDone.")
         assert not allows(f"Hm.{good.replace('Oslo', 'Rome')}")
         assert [allows(text, {"type": "array"}) for text in [good, "[1]", "Hi"]] == [True, True, False]
+
+
+def test_a_call_that_the_model_chooses_to_make_is_found_without_a_grammar(tmp_path):
+    """Whole stretches of the reply are tokens here, since a scripted model can say each token only once."""
+    stretches = [
+        "Let me see.\n",
+        "<tool_call>",
+        '\n{"name": "time", "arg',
+        'uments": {"a"',
+        ": 1}}\n",
+        "</tool_call>",
+    ]
+    folder = make_scripted(tmp_path, [ord(">"), *range(256, 262), EOS], vocab_size=264)
+    add_tokenizer(folder, 256, TEMPLATES["hermes"])
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens(stretches)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    body = {"tools": [{"type": "function", "function": {"name": "time"}}], "temperature": 0}
+    with serving(folder) as client:
+        choice, forbidden = client.chat(**body), client.chat(**body, tool_choice="none")
+    [call] = choice["message"]["tool_calls"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("Let me see.", "tool_calls")
+    assert call["function"] == {"name": "time", "arguments": '{"a": 1}'}
+    assert forbidden["message"] == {"role": "assistant", "content": "".join(stretches)}
 
 
 def test_earlier_calls_and_their_results_reach_the_template(caller):
