@@ -48,8 +48,10 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
   require(plan.target.architecture == kArchitecture, "there is no device code for {} (supported: {})",
           plan.target.architecture, kArchitecture);
   const auto compile = [&](const std::string& source, std::set<std::string>& notices) {
-    CachedBinary cached = compile_cached(compilation_for(source, plan.target.architecture), cache_dir,
-                                         [&](const std::string& line) { notices.insert(line); });
+    Compilation compilation = compilation_for(source, plan.target.architecture);
+    compilation.flags.emplace_back("--split-compile=4");
+    CachedBinary cached =
+        compile_cached(compilation, cache_dir, [&](const std::string& line) { notices.insert(line); });
     // With fewer, the warps that ask for more would wait for ever.
     ensure(cached.binary.registers == device::kLaunchRegisters,
            "the kernel has {} registers a thread instead of {}", cached.binary.registers,

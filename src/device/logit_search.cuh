@@ -95,7 +95,7 @@ class LogitSearch {
     for (int shift = 24; shift >= 0; shift -= 8) {
       shared.counts[thread_.index] = 0;
       sync_task_threads();
-      scan<2>(
+      scan<1>(
           0, kParts, [&](const LogitSummary& part) { return part.top >= floor; },
           [&](int /*id*/, float logit) {
             const unsigned digits = rank_of(logit) >> shift;
@@ -137,12 +137,13 @@ class LogitSearch {
  private:
   template <class Use>
   __device__ void for_each_summary(Use use, int begin = 0) const {
-#pragma unroll 4
+#pragma unroll 3
     for (int part = begin + thread_.index; part < kParts; part += kTaskThreads)
       use(LogitSummary(row_.summaries[part]));
   }
 
-  // Visits the logits of the parts that are wanted. A warp has the reads of kAtOnce parts in flight.
+  // Visits the logits of the parts that are wanted. A warp has the reads of kAtOnce parts in flight, and
+  // makes up a short batch with minus infinity.
   template <int kAtOnce, class Wanted, class Visit>
   __device__ __forceinline__ void scan(int begin, int end, Wanted wanted, Visit visit) const {
 #pragma unroll 1
@@ -161,11 +162,24 @@ class LogitSearch {
           for (int j = 0; j < kPerLane / 4; ++j)
             values[i][j] = *reinterpret_cast<const float4*>(row_.values + max(ids[i], 0) + j * kLanes * 4);
         }
+        if constexpr (kAtOnce == 1) {
+          // As a loop, which keeps the code of the rarer searches small.
+          static_assert(kPerLane == 8);
+          auto [now, later] = values[0];
+#pragma unroll 1
+          for (int i = 0; i < kPerLane; ++i) {
+            visit(ids[0] + i / 4 * kLanes * 4 + i % 4, now.x);
+            now = {now.y, now.z, now.w, later.x};
+            later = {later.y, later.z, later.w, 0};
+          }
+        } else {
 #pragma unroll
-        for (int i = 0; i < kAtOnce * kPerLane; ++i) {
-          const int j = i % kPerLane / 4;
-          if (const int id = ids[i / kPerLane]; id >= 0)
-            visit(id + j * kLanes * 4 + i % 4, (&values[i / kPerLane][j].x)[i % 4]);
+          for (int i = 0; i < kAtOnce * kPerLane; ++i) {
+            const int part = i / kPerLane;
+            const float logit = (&values[part][i % kPerLane / 4].x)[i % 4];
+            visit(ids[part] + i % kPerLane / 4 * kLanes * 4 + i % 4,
+                  ids[part] >= 0 ? logit : minus_infinity());
+          }
         }
       }
     }
@@ -178,7 +192,7 @@ class LogitSearch {
     shared.tops[thread_.index] = own_top_;
     sync_task_threads();
     int ahead = 0;
-#pragma unroll 8
+#pragma unroll 4
     for (int other = 0; other < kTaskThreads; ++other)
       ahead +=
           shared.tops[other] > own_top_ || (shared.tops[other] == own_top_ && other < thread_.index) ? 1 : 0;

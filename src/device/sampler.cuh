@@ -41,25 +41,30 @@ class RowSampler {
     if (!search.is_finite()) return kNotFinite;
     const bool draws = sampling_.temperature > 0;
     const bool has_top_p = draws && sampling_.top_p < 1;
-    float floor = minus_infinity();
-    float total = search.total;
-    if (draws && sampling_.top_k > 0 && sampling_.top_k < Kernel::kVocabulary) {
-      floor = search.kth_largest(sampling_.top_k);
-      if (has_top_p) total = search.weight_from(floor, 0);
-    }
-    if (draws) floor = fmaxf(floor, search.top + logf(sampling_.min_p));
-
-    const float limit = fmaxf(sampling_.top_p * total, 1);  // the likeliest token alone weighs that
+    const bool has_top_k = draws && sampling_.top_k > 0 && sampling_.top_k < Kernel::kVocabulary;
+    const float least = draws ? search.top + logf(sampling_.min_p) : minus_infinity();
     const Noise noise(sampling_.seed, position_ + 1);
+    // The likeliest token alone weighs 1.
+    const auto limit_for = [&](float total) { return fmaxf(sampling_.top_p * total, 1); };
+
+    float floor = has_top_k ? search.kth_largest(sampling_.top_k) : minus_infinity();
+    // With both filters, the first time round only weighs what top-k keeps.
+    float limit = has_top_k && has_top_p ? 0 : limit_for(search.total);
+    Draw best;
 #pragma unroll 1
     for (;;) {
-      const Draw best = search.best_from(floor, noise);
-      // The second test also ends the loop in a step that runs out on garbage.
-      if (!has_top_p || !(best.logit >= floor && best.logit < search.top))
-        return min(max(best.id, 0), Kernel::kVocabulary - 1);
-      floor = nextafterf(best.logit, search.top);
-      if (search.weight_from(floor, limit) < limit) return min(max(best.id, 0), Kernel::kVocabulary - 1);
+      if (limit > 0) {
+        floor = fmaxf(floor, least);
+        best = search.best_from(floor, noise);
+        // The second test also ends the loop in a step that runs out on garbage.
+        if (!has_top_p || !(best.logit >= floor && best.logit < search.top)) break;
+        floor = nextafterf(best.logit, search.top);
+      }
+      const float weight = search.weight_from(floor, limit);
+      if (weight < limit) break;
+      if (limit == 0) limit = limit_for(weight);
     }
+    return min(max(best.id, 0), Kernel::kVocabulary - 1);
   }
 
   __device__ __forceinline__ void score(int token, int count) const {

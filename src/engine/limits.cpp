@@ -12,9 +12,9 @@
 namespace onekernel {
 namespace {
 
-// The device has these numbers as floats.
-constexpr double kLargest = std::numeric_limits<float>::max();
-constexpr double kSmallest = std::numeric_limits<float>::min();
+// Of a bias and a repetition penalty. With the least temperature, a logit then stays finite.
+constexpr double kLargest = 1e6;
+constexpr double kSmallest = 1e-6;
 
 void check_count(std::optional<int> count, std::string_view name) {
   require(count.value_or(0) >= 0 && count.value_or(0) <= kMaxLogprobs, "{} is {}, but must be 0 to {}", name,
@@ -142,12 +142,12 @@ void check_params(const SamplingParams& params) {
   require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty is {}, but must be -2 to 2",
           params.frequency_penalty);
   require(params.repetition_penalty >= kSmallest && params.repetition_penalty <= kLargest,
-          "repetition_penalty is {}, but must be a finite 32-bit number above 0", params.repetition_penalty);
+          "repetition_penalty is {}, but must be {} to {}", params.repetition_penalty, kSmallest, kLargest);
   require(std::ssize(params.logit_bias) <= kMaxBiases, "logit_bias has {} ids, but may have at most {}",
           params.logit_bias.size(), kMaxBiases);
   for (const auto& [id, bias] : params.logit_bias)
-    require(std::abs(bias) <= kLargest, "logit_bias is {} for id {}, but must be a finite 32-bit number",
-            bias, id);
+    require(std::abs(bias) <= kLargest, "logit_bias is {} for id {}, but must be {} to {}", bias, id,
+            -kLargest, kLargest);
 }
 
 std::vector<std::int32_t> stop_ids(const Limits& limits, const SamplingParams& params) {

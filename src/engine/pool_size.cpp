@@ -35,10 +35,9 @@ PoolSize size_pool(const Placement& placement, const EngineOptions& options,
     return {std::clamp(pages_in(usable - other_bytes - cuda::extra_bytes(plan, capacity) - padding), least,
                        most)};
   }
-  if (options.kv_cache_tokens) return {least};
   // The other half is for the rest of the process, and of the machine.
   const std::int64_t affordable = pages_in((*free_bytes - other_bytes) / 2);
-  return {std::clamp(affordable, least, most), affordable};
+  return {options.kv_cache_tokens ? least : std::clamp(affordable, least, most), affordable};
 }
 
 }  // namespace onekernel

@@ -98,8 +98,10 @@ struct Batch {
       next_decoder = (seat + 1) % kMaxSeats;
     }
     while (reading != 0 && step.width < kMaxWidth) {
-      reader = take(reading, reader);
-      add_rows(reader, step);
+      const int seat = take(reading, reader);
+      add_rows(seat, step);
+      // Else whoever gets that seat next would go before those that have waited.
+      reader = step.position[step.width - 1] + 1 == seats[seat].known ? (seat + 1) % kMaxSeats : seat;
     }
   }
 

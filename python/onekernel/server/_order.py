@@ -121,6 +121,9 @@ def read_completion(model: ServedModel, fields: Fields) -> Order:
 def read_chat(model: ServedModel, fields: Fields) -> Order:
     old_name, new_name = fields.take("max_tokens", int), fields.take("max_completion_tokens", int)
     max_tokens = old_name if new_name is None else new_name
+    if max_tokens is not None and max_tokens < 1:
+        name = "max_tokens" if new_name is None else "max_completion_tokens"
+        fields.refuse(name, f"is {reprlib.repr(max_tokens)}, but must be at least 1")
     top, wanted = fields.get("top_logprobs", 0), fields.get("logprobs", False)
     if top and not wanted:
         fields.refuse("top_logprobs", "needs logprobs to be true")
@@ -258,7 +261,8 @@ def _message(index: int, given: object, template: str) -> dict[str, Any]:
     message = {name: value for name, value in given.items() if value is not None}
     role = fields.require("role", str)
     # Many templates drop a message whose role they do not know.
-    if f'"{role}"' not in template and f"'{role}'" not in template:
+    is_quoted = f'"{role}"' in template or f"'{role}'" in template
+    if not is_quoted or role in ("role", "content"):
         if role not in _ROLES:
             fields.refuse("role", f"is {reprlib.repr(role)}, but must be one of {', '.join(_ROLES)}")
         message["role"] = "system" if role == "developer" else role

@@ -225,8 +225,17 @@ struct Matmul {
     if (step_width() == 1) {
       MatmulTask<Body, kArms, 1, Ring>(task, ring).run();
     } else {
-      MatmulTask<Body, kArms, kMaxWidth, Ring>(task, ring).run();
+      ring = run_many(task, ring);
     }
+  }
+
+ private:
+  // A call costs little beside such a task, and separate functions compile sooner and side by side.
+  template <class Body, class Ring>
+  __device__ __noinline__ static Ring run_many(Task<Body> task, Ring ring) {
+    task.thread = Thread();
+    MatmulTask<Body, kArms, kMaxWidth, Ring>(task, ring).run();
+    return ring;
   }
 };
 

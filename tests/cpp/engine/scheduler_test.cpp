@@ -87,6 +87,9 @@ TEST(Scheduler, ALongPromptIsNotOvertakenByShortOnes) {
   rig.submit(some_ids(150, 1), greedy(1));
   for (int i = 2; i < 6; ++i) rig.submit(some_ids(3, i), greedy(1));
   rig.drain();
+  // The short ones all end in one step, in the order of their seats' turns.
+  ASSERT_EQ(rig.endings.size(), 6U);
+  std::sort(rig.endings.begin() + 2, rig.endings.end());
   EXPECT_EQ(rig.endings, (Ids{0, 1, 2, 3, 4, 5}));
 }
 

@@ -40,6 +40,14 @@ class Steps : public ::testing::Test {
   Step step{};
 };
 
+TEST_F(Steps, ServeAWaitingPromptBeforeTheNextInTheSeatThatWasJustRead) {
+  enter(0, kMaxWidth);
+  enter(1, kMaxWidth);
+  EXPECT_THAT(run(), ElementsAre(Pair(0, kMaxWidth)));
+  enter(0, kMaxWidth);
+  EXPECT_THAT(run(), ElementsAre(Pair(1, kMaxWidth)));
+}
+
 TEST_F(Steps, ReadAPromptInPiecesAndChooseOnlyAtItsEnd) {
   enter(5, 5, 3);
   EXPECT_THAT(run(), ElementsAre(Pair(5, 3)));
