@@ -94,8 +94,12 @@ def check(function, *inputs, device="cpu"):
 
 
 def compare(results, function, *inputs):
-    expected = tree_leaves(function(*inputs))
-    exact = functools.cache(lambda: tree_leaves(function(*_widened(inputs))))
+    def eager_results(given):
+        # Where there is a GPU, some of PyTorch's samples ask for their result on it.
+        return tree_map_only(torch.Tensor, torch.Tensor.cpu, tree_leaves(function(*given)))
+
+    expected = eager_results(inputs)
+    exact = functools.cache(lambda: eager_results(_widened(inputs)))
     assert len(results) == len(expected)
     for place, (ours, eager) in enumerate(zip(results, expected, strict=True)):
         if not isinstance(eager, torch.Tensor):
