@@ -176,6 +176,15 @@ TEST(Scheduler, LogitsThatAreNotFiniteFailOnlyTheirRequest) {
   EXPECT_EQ(rig.scheduler.stats().failure, std::nullopt);
 }
 
+TEST(Scheduler, KeepsNoPageOfARequestWhoseLogitsWereNotFinite) {
+  Rig rig(1, 40);
+  rig.backend.poison = 9;
+  Ids prompt(40, 1);
+  prompt.back() = 9;
+  EXPECT_EQ(rig.run(prompt, greedy(1)).error, kNotFiniteMessage);
+  EXPECT_EQ(rig.scheduler.stats().cached_pages, 0);
+}
+
 TEST(Scheduler, AFailedDeviceFailsWhatRunsAndLosesItsPrefixes) {
   Rig rig(1, 40);
   const Ids prompt = some_ids(50, 0);

@@ -40,20 +40,22 @@ def test_explain_shows_each_form_of_the_model(cli, config_only, what, words):
     assert words in cli("explain", config_only, "--target", "cpu", "--show", what).out
 
 
-def test_two_processes_leave_one_good_entry_and_a_damaged_one_is_rebuilt(cli, config_only, empty_cache):
+def test_two_processes_leave_one_entry_a_kernel_and_a_damaged_one_is_rebuilt(cli, config_only, empty_cache):
     processes = [start_python("-m", "onekernel", "explain", config_only, "--json") for _ in range(2)]
     outcomes = [finish(process) for process in processes]
     assert outcomes[0].json()["registers"] == outcomes[1].json()["registers"]
-    [entry] = [path for path in empty_cache.rglob("*") if path.is_file()]
+    entries = [path for path in empty_cache.rglob("*") if path.is_file()]
+    assert len(entries) == 2  # the step kernel and the wide one
     assert cli("explain", config_only, "--json").json()["from_cache"]
 
-    damaged = bytearray(entry.read_bytes())
-    damaged[-100] ^= 1
-    entry.write_bytes(damaged)
-    rebuilt = cli("explain", config_only, "--json")
-    assert not rebuilt.json()["from_cache"]
-    assert rebuilt.err.count("damaged") == 1
-    assert cli("explain", config_only, "--json").json()["from_cache"]
+    for entry in entries:
+        damaged = bytearray(entry.read_bytes())
+        damaged[-100] ^= 1
+        entry.write_bytes(damaged)
+        rebuilt = cli("explain", config_only, "--json")
+        assert not rebuilt.json()["from_cache"]
+        assert rebuilt.err.count("damaged") == 1
+        assert cli("explain", config_only, "--json").json()["from_cache"]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(cli, config_only, empty_cache):
