@@ -193,7 +193,8 @@ bool Backend::poll(std::vector<Report>& reports) {
     if (is_running_ && !loop_is_due_ && (state_.version & HostState::kHalt) == 0 && next_chunk())
       announce(true);
   } else if (!is_running_) {
-    finish_chunk(*std::exchange(chunk_, std::nullopt), reports);
+    finish_chunk(*chunk_, reports);
+    chunk_.reset();
   }
   dismiss_wide_leavers(reports);
   return is_running_ || loop_has_work() || next_chunk();
