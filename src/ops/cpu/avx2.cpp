@@ -13,6 +13,7 @@ struct Avx2 {
   using Words [[gnu::vector_size(32)]] = std::uint32_t;
   static constexpr int kSums = 12;
   static constexpr int kTokens = 3;
+  static constexpr bool kPrefetchesStreams = false;
 
   template <DType Stored>
   ONEKERNEL_TARGET static Floats widen(const std::byte* from) {

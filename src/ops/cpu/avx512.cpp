@@ -13,6 +13,7 @@ struct Avx512 {
   using Words [[gnu::vector_size(64)]] = std::uint32_t;
   static constexpr int kSums = 16;
   static constexpr int kTokens = 4;
+  static constexpr bool kPrefetchesStreams = true;
 
   template <DType Stored>
   ONEKERNEL_TARGET static Floats widen(const std::byte* from) {

@@ -4,6 +4,7 @@
 //   Floats, Words                  vectors of float and of std::uint32_t
 //   kSums                          how many vectors of sums fit in registers beside their operands
 //   kTokens                        how many tokens share a weight while it is in a register
+//   kPrefetchesStreams             whether one token's weights are prefetched into L2, which a Xeon needs
 //   widen<DType>(bytes)            a vector of that dtype's elements, as floats
 //   multiply_add(a, b, c)          rounded in one way everywhere: a compiler's own fusing can vary by loop
 #pragma once
@@ -110,6 +111,8 @@ struct Loops {
       for (int r = 0; r < kTileRows; ++r, tile += kBlockRowBytes) {
 #pragma GCC unroll 16
         for (int s = 0; s < kStreams; ++s) {
+          if constexpr (Simd::kPrefetchesStreams)
+            __builtin_prefetch(tile + s * apart * depth * kSize + kPrefetchBytes, 0, 2);
           Floats sum = sums[r][s];
 #pragma GCC unroll 16
           for (std::int64_t column = 0; column < kBlockColumns; column += kLanes)

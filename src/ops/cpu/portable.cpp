@@ -13,6 +13,7 @@ struct Portable {
   using Halves [[gnu::vector_size(8)]] = std::uint16_t;
   static constexpr int kSums = 8;
   static constexpr int kTokens = 4;
+  static constexpr bool kPrefetchesStreams = false;
 
   template <class Vector>
   static Vector load(const std::byte* from) {
