@@ -58,8 +58,8 @@ class TableMaker {
     record[kBeginWord] = static_cast<unsigned>(task.columns.begin);
     record[kEndWord] = static_cast<unsigned>(task.columns.end);
     record[kOutputWord] = offset_word(offset_of(stage.output));
-    if (stage.cache >= 0) record[kCacheWord] = offset_word(offset_of(stage.cache));
     if (stage.cache >= 0) {
+      record[kCacheWord] = offset_word(offset_of(stage.cache));
       const auto& stages = plan_.program.stages;
       const auto next = std::find_if(stages.begin() + task.stage + 1, stages.end(),
                                      [&](const Stage& other) { return other.body == stage.body; });
@@ -96,11 +96,13 @@ class TableMaker {
 
 }  // namespace
 
-int record_rows(const Program& program) {
+int record_words(const Program& program) {
   int operands = 0;
   for (const Body& body : program.bodies) operands = std::max(operands, count_of(body.operands));
-  return static_cast<int>(ceil_div(kOperandWords + operands, kLanes));
+  return kOperandWords + operands;
 }
+
+int record_rows(const Program& program) { return static_cast<int>(ceil_div(record_words(program), kLanes)); }
 
 std::int64_t exchange_bytes(const Body& body) {
   return std::visit(

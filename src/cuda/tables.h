@@ -16,7 +16,9 @@ struct Tables {
   int counters = device::kEventCounters;
 };
 
-// Rows in a task's record: enough for the stage with the most operands.
+// Words in a record, of a task or of a wide stage: enough for the stage with the most operands.
+int record_words(const Program& program);
+// Rows that a task's record takes.
 int record_rows(const Program& program);
 
 std::int64_t exchange_bytes(const Body& body);

@@ -2,17 +2,12 @@
 
 #include "base/util.h"
 #include "cuda/source.h"
+#include "cuda/tables.h"
 
 namespace onekernel::cuda {
 namespace {
 
 using namespace device::wide;  // NOLINT(google-build-using-namespace): the record's words
-
-int words_of(const Program& program) {
-  int operands = 0;
-  for (const Body& body : program.bodies) operands = std::max(operands, count_of(body.operands));
-  return device::kOperandWords + operands;
-}
 
 std::vector<unsigned long long> stage_records(const Plan& plan, char* memory, char* workspace) {
   const Program& program = plan.program;
@@ -21,7 +16,7 @@ std::vector<unsigned long long> stage_records(const Plan& plan, char* memory, ch
     return reinterpret_cast<std::uintptr_t>(is_own ? workspace + plan.wide.offsets[tensor]
                                                    : memory + plan.layout.buffers[tensor].offset);
   };
-  const int words = words_of(program);
+  const int words = record_words(program);
   std::vector<unsigned long long> records(plan.wide.stages.size() * words);
   unsigned long long* record = records.data();
   unsigned meetings = 0;
@@ -54,14 +49,14 @@ WideLauncher::WideLauncher(const Context& context, const Stream& stream, const P
     : stream_(stream),
       workers_(plan.target.workers),
       function_(context, cubin, kKernelName, kWideSharedBytes),
-      stages_(context, std::int64_t{8} * count_of(plan.wide.stages) * words_of(plan.program)),
+      stages_(context, std::int64_t{8} * count_of(plan.wide.stages) * record_words(plan.program)),
       ids_(context, std::int64_t{4} * plan.wide.rows),
       pages_(context, 4 * ceil_div(positions, kPagePositions)),
       meetings_(context, sizeof(device::Counter)),
       failed_(context, sizeof(int)),
       arguments_{.stages = stages_.data<unsigned long long>(),
                  .stage_count = count_of(plan.wide.stages),
-                 .stage_words = words_of(plan.program),
+                 .stage_words = record_words(plan.program),
                  .ids = ids_.data<int>(),
                  .pages = pages_.data<int>(),
                  .staged = workspace + plan.wide.staged_offset,
