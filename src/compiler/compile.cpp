@@ -20,6 +20,7 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
   derive_events(plan);
   schedule(plan, tuning);
   plan_wide(plan, tuning);
+  plan_batch(plan);
   verify(plan);
   return plan;
 }

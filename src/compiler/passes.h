@@ -25,4 +25,7 @@ void schedule(Plan& plan, const Tuning& tuning);
 // Adds the wide plan, if the target and the operators allow one.
 void plan_wide(Plan& plan, const Tuning& tuning);
 
+// Adds the batch plan, if the target has the shared memory for one.
+void plan_batch(Plan& plan);
+
 }  // namespace onekernel

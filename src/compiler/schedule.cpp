@@ -11,9 +11,15 @@ constexpr std::int64_t kLightTaskBytes = kSlotBytes;
 
 // More copies in flight keep memory busier, but every hand-off queues behind them. Where tasks are small,
 // the hand-offs matter more.
-int queue_depth_of(const Load& load) {
-  constexpr std::int64_t kSmallTaskBytes = std::int64_t{6} * kSlotBytes;
-  return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 3 : 4;
+constexpr std::int64_t kSmallTaskBytes = std::int64_t{6} * kSlotBytes;
+int queue_depth_of(const Load& load) { return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 3 : 4; }
+
+// Likewise. With more, a worker that is ahead takes memory from those that are waited for.
+int scout_slots_of(const Plan& plan) {
+  std::int64_t excess = 0;
+  for (const Worker& worker : plan.workers)
+    for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;
+  return excess > 0 ? 5 : 0;
 }
 
 Load load_of(const Plan& plan, int index) {
@@ -61,6 +67,7 @@ void schedule(Plan& plan, const Tuning& tuning) {
       if (load.tiles > 0 && plan.ring_slots > 0) worker.loads.push_back(load);
     }
   }
+  plan.scout_slots = scout_slots_of(plan);
 }
 
 }  // namespace onekernel

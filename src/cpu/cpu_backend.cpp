@@ -87,7 +87,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  void start_loop(bool traced) override { times_.assign(traced ? plan_->tasks.size() : 0, {}); }
+  void start_loop(int /*rows*/, bool traced) override { times_.assign(traced ? plan_->tasks.size() : 0, {}); }
 
   bool follow_loop() override {
     const Step step = loop_->next_step();

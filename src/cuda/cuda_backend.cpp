@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <limits>
+#include <map>
 
 #include "base/check.h"
 #include "base/convert.h"
@@ -24,50 +25,37 @@ class CudaBackend final : public Backend {
   // `context` must be current.
   CudaBackend(const Context& context, std::shared_ptr<const Plan> plan, const Kernel& kernel,
               const Options& options)
-      : Backend(*plan, options.capacity, kernel.wide_cubin.empty() ? 0 : plan->wide.rows),
+      : Backend(*plan, options.capacity, kernel.wide_cubin.empty() ? 0 : plan->wide.rows,
+                kernel.batch_cubin ? most_rows(*plan, options.capacity) : kMaxWidth),
         context_(context),
         plan_(std::move(plan)),
         options_(options),
         stream_(context_),
-        function_(context_, kernel.cubin, kKernelName,
-                  kControlBytes + plan_->scratch_bytes + plan_->ring_slots * kSlotBytes),
         mail_memory_(context_, mail_bytes(*plan_, options.capacity)),
         stuck_tasks_(context_, plan_->target.workers * static_cast<std::int64_t>(sizeof(int))),
-        exchange_bytes_(exchange_offsets(plan_->program).back()) {
+        batch_cubin_(kernel.batch_cubin) {
     place_mail(mail_memory_.data<void>());
-    const Tables tables = make_tables(*plan_);
-    counters_ = tables.counters;
     trace_ = allocate<device::TraceRecord>(count_of(plan_->tasks));
-    const std::int64_t parts = std::int64_t{2} * kMaxWidth * device::logit_parts(vocabulary());
-    arguments_ = {.memory = allocate<char>(plan_->layout.bytes),
+    const int rows = most_rows(*plan_, options.capacity);
+    const std::int64_t parts = std::int64_t{2} * rows * device::logit_parts(vocabulary());
+    char* memory = allocate<char>(workspace_offset(*plan_) + workspace_bytes(*plan_, options.capacity));
+    arguments_ = {.memory = memory,
                   .twin_distance = plan_->layout.twin_distance,
-                  .exchange = allocate<char>(std::max(exchange_bytes_, plan_->wide.bytes)),
-                  .workers = copy_to_device(tables.workers),
-                  .tasks = copy_to_device(tables.tasks),
-                  .loads = copy_to_device(tables.loads),
-                  .links = copy_to_device(tables.links),
-                  .counters = allocate<device::Counter>(counters_),
+                  .exchange = memory + workspace_offset(*plan_),
                   .wait_limit_ns = std::chrono::nanoseconds(options.wait_limit).count(),
                   .batch = allocate<Batch>(1),
                   .sequences = allocate<Sequence>(seats()),
                   .pages = allocate<int>(mail().pages_at(seats())),
                   .histories = allocate<History>(std::int64_t{seats()} * vocabulary()),
-                  .sampler_logits = allocate<float>(parts * device::kLogitPart),
+                  .sampler_logits = allocate<float>(parts * kLogitPart),
                   .logit_summaries = allocate<device::LogitSummary>(parts),
-                  .samples = allocate<int>(kMaxWidth),
+                  .samples = allocate<int>(rows),
                   .mail = mail(),
                   .stuck_tasks = stuck_tasks_.data<int>()};
-    // The two kernels never run at once, so they share this memory.
+    add_loop(kMaxWidth, kernel.cubin);
     if (!kernel.wide_cubin.empty())
       wide_ = std::make_unique<WideLauncher>(context_, stream_, *plan_, kernel.wide_cubin, arguments_.memory,
                                              arguments_.exchange, mail().positions, options.wait_limit);
-    if (vocabulary() > 0) {
-      const auto address = [&](const char* output) {
-        return arguments_.memory + plan_->layout.buffers[plan_->program.outputs.at(output)].offset;
-      };
-      arguments_.logits = address(kLogits);
-      arguments_.choices = reinterpret_cast<const int*>(address(kNextToken));
-    }
   }
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
@@ -126,6 +114,14 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  // A kernel that runs the token loop.
+  struct Loop {
+    Function function;
+    device::Arguments arguments;
+    int counters;
+    std::int64_t exchange_bytes;
+  };
+
   template <class T>
   T* allocate(std::int64_t count) {
     return allocations_.emplace_back(context_, count * static_cast<std::int64_t>(sizeof(T))).data<T>();
@@ -139,22 +135,51 @@ class CudaBackend final : public Backend {
     return copy;
   }
 
+  void add_loop(int rows, const std::string& cubin) {
+    const Plan& plan = *plan_;
+    const Tables tables = make_tables(plan, rows);
+    device::Arguments arguments = arguments_;
+    arguments.workers = copy_to_device(tables.workers);
+    arguments.tasks = copy_to_device(tables.tasks);
+    arguments.loads = copy_to_device(tables.loads);
+    arguments.links = copy_to_device(tables.links);
+    arguments.counters = allocate<device::Counter>(tables.counters);
+    if (vocabulary() > 0) {
+      const auto address = [&](const char* output) {
+        return arguments.memory + offset_of(plan, rows, plan.program.outputs.at(output));
+      };
+      arguments.logits = address(kLogits);
+      arguments.choices = reinterpret_cast<const int*>(address(kNextToken));
+    }
+    const bool is_batch = rows == kBatchWidth;
+    const int shared_bytes = is_batch ? plan.batch.shared_bytes()
+                                      : kControlBytes + plan.scratch_bytes + plan.ring_slots * kSlotBytes;
+    loops_.emplace(rows,
+                   Loop{Function(context_, cubin, kKernelName, shared_bytes), arguments, tables.counters,
+                        is_batch ? plan.batch.staged_offset : exchange_offsets(plan.program).back()});
+  }
+
   // Every launch starts from reset hand-offs, so nothing that an aborted one left can matter.
-  void start_loop(bool traced) override {
+  void start_loop(int rows, bool traced) override {
     const auto entered = context_.enter();
+    if (!loops_.contains(rows)) add_loop(rows, batch_cubin_());
+    Loop& loop = loops_.at(rows);
     if (std::exchange(must_reset_, false)) stream_.fill(arguments_.batch, 0, sizeof(Batch));
-    if (std::exchange(must_mark_, false)) stream_.fill(arguments_.exchange, 0xFF, exchange_bytes_);
-    stream_.fill(arguments_.counters, 0, counters_ * static_cast<std::int64_t>(sizeof(device::Counter)));
-    stream_.fill(arguments_.memory + plan_->layout.polled_offset, 0xFF, 2 * plan_->layout.twin_distance);
+    if (std::exchange(marked_for_, rows) != rows)
+      stream_.fill(arguments_.exchange, 0xFF, loop.exchange_bytes);
+    stream_.fill(loop.arguments.counters, 0,
+                 loop.counters * static_cast<std::int64_t>(sizeof(device::Counter)));
+    if (rows == kMaxWidth)
+      stream_.fill(arguments_.memory + plan_->layout.polled_offset, 0xFF, 2 * plan_->layout.twin_distance);
     std::fill_n(arguments_.stuck_tasks, plan_->target.workers, device::kBetweenSteps);
-    arguments_.trace = traced ? trace_ : nullptr;
-    void* argument = &arguments_;
-    stream_.launch_cooperative(function_, plan_->target.workers, device::kBlockThreads, &argument);
+    loop.arguments.trace = traced ? trace_ : nullptr;
+    void* argument = &loop.arguments;
+    stream_.launch_cooperative(loop.function, plan_->target.workers, device::kBlockThreads, &argument);
   }
 
   void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages) override {
     const auto entered = context_.enter();
-    must_mark_ = true;
+    marked_for_ = 0;
     wide_->launch(first_position, ids, pages);
   }
 
@@ -169,7 +194,10 @@ class CudaBackend final : public Backend {
     return false;
   }
 
-  void reset_loop() override { must_reset_ = must_mark_ = true; }
+  void reset_loop() override {
+    must_reset_ = true;
+    marked_for_ = 0;
+  }
 
   std::vector<TaskTimes> read_trace() override {
     const auto entered = context_.enter();
@@ -186,17 +214,16 @@ class CudaBackend final : public Backend {
   std::shared_ptr<const Plan> plan_;
   Options options_;
   Stream stream_;
-  Function function_;
   MappedMemory mail_memory_;
   MappedMemory stuck_tasks_;
-  std::int64_t exchange_bytes_;
+  std::function<std::string()> batch_cubin_;
+  std::map<int, Loop> loops_;  // by their rows
   bool must_reset_ = true;
-  bool must_mark_ = true;
+  int marked_for_ = 0;  // the rows of the loop whose exchange the workspace holds
   std::unique_ptr<WideLauncher> wide_;
   std::vector<DeviceMemory> allocations_;
   device::TraceRecord* trace_ = nullptr;
-  int counters_ = 0;
-  device::Arguments arguments_{};
+  device::Arguments arguments_{};  // those that the loops share
 };
 
 }  // namespace

@@ -30,13 +30,15 @@ struct Kernel {
   int registers = 0;    // a thread has at launch, before the feeder's group gives up most of its own
   int spill_bytes = 0;  // spill stores, spill loads and stack frame
   bool from_cache = false;
-  std::string wide_cubin;  // if the plan has a wide one; the figures above are for both
+  std::string wide_cubin;  // if the plan has a wide one; the figures above are for all that were compiled
+  std::function<std::string()> batch_cubin;  // likewise; it may have to compile
 };
 
 // Generates the plan's kernel, and compiles it unless `cache_dir` has it. It needs NVRTC but no GPU. A
 // damaged entry is rebuilt, and a cache that cannot be written is done without: `notice` is told of both.
+// The batch kernel waits until it is needed, unless the caller `expects_batches`.
 Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir,
-                    const std::function<void(const std::string&)>& notice = {});
+                    const std::function<void(const std::string&)>& notice = {}, bool expects_batches = false);
 
 // Of the first GPU's memory.
 std::int64_t free_bytes();
@@ -45,6 +47,9 @@ std::int64_t free_bytes();
 void check_memory(const Plan& plan, const Capacity& capacity = {}, std::int64_t free = free_bytes(),
                   double share = 1);
 
+// The most rows that a back end's steps have.
+int most_rows(const Plan& plan, const Capacity& capacity);
+std::int64_t workspace_bytes(const Plan& plan, const Capacity& capacity);
 // What a back end takes of the GPU's memory beside the plan's own.
 std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity);
 

@@ -37,7 +37,9 @@ std::string reindex(const IndexMap& index, const std::string& variable) {
 std::string address_of(const term::Read& read, const Signature& operand) {
   if (read.row)
     return fmt::format("packed_index(control().step.{}[token], c, {})", name_of(*read.row), operand.columns);
-  return operand.role == Role::activation ? fmt::format("token * row_pitch({}) + c", operand.columns) : "c";
+  return operand.role == Role::activation
+             ? fmt::format("activation_index(kRows, token, c, {})", operand.columns)
+             : "c";
 }
 
 std::string_view access_of(const BoundOperand& operand) {

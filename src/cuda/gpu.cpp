@@ -22,6 +22,26 @@ constexpr std::int64_t kSpareBytes = std::int64_t{64} << 20;
 
 double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) * 1e-9; }
 
+struct Compiled {
+  CachedBinary cached{.from_cache = true};
+  std::set<std::string> notices;
+};
+
+// An empty source stands for a kernel that is not wanted.
+Compiled compile_kernel(const std::string& source, const std::filesystem::path& cache_dir) {
+  Compiled compiled;
+  if (source.empty()) return compiled;
+  Compilation compilation = compilation_for(source, std::string(kArchitecture));
+  compilation.flags.emplace_back("--split-compile=4");
+  compiled.cached =
+      compile_cached(compilation, cache_dir, [&](const std::string& line) { compiled.notices.insert(line); });
+  // With fewer, the warps that ask for more would wait for ever.
+  ensure(compiled.cached.binary.registers == device::kLaunchRegisters,
+         "the kernel has {} registers a thread instead of {}", compiled.cached.binary.registers,
+         device::kLaunchRegisters);
+  return compiled;
+}
+
 }  // namespace
 
 Gpu gpu_at(int index) {
@@ -44,43 +64,49 @@ Target named_target(const std::string& architecture) {
   return {.architecture = architecture, .workers = 132, .shared_bytes = 227 << 10};  // the H100 SXM
 }
 
-Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, const Notice& notice) {
+Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, const Notice& notice,
+                    bool expects_batches) {
   require(plan.target.architecture == kArchitecture, "there is no device code for {} (supported: {})",
           plan.target.architecture, kArchitecture);
-  const auto compile = [&](const std::string& source, std::set<std::string>& notices) {
-    Compilation compilation = compilation_for(source, plan.target.architecture);
-    compilation.flags.emplace_back("--split-compile=4");
-    CachedBinary cached =
-        compile_cached(compilation, cache_dir, [&](const std::string& line) { notices.insert(line); });
-    // With fewer, the warps that ask for more would wait for ever.
-    ensure(cached.binary.registers == device::kLaunchRegisters,
-           "the kernel has {} registers a thread instead of {}", cached.binary.registers,
-           device::kLaunchRegisters);
-    return cached;
+  const auto start = [&](std::string source) {
+    return std::async(std::launch::async, compile_kernel, std::move(source), cache_dir);
   };
+  Kernel kernel{.source = generate_source(plan), .registers = device::kLaunchRegisters, .from_cache = true};
+  const std::string batch_source = plan.batch.exists() ? generate_source(plan, kBatchWidth) : "";
+  auto steps = start(kernel.source);
+  auto wide = start(plan.wide.stages.empty() ? "" : generate_wide_source(plan));
+  auto batch = start(expects_batches ? batch_source : "");
+
   std::set<std::string> notices;
-  std::set<std::string> wide_notices;
-  auto wide_job = std::async(std::launch::async, [&] {
-    return plan.wide.stages.empty() ? CachedBinary{.from_cache = true}
-                                    : compile(generate_wide_source(plan), wide_notices);
-  });
-  std::string source = generate_source(plan);
-  CachedBinary steps = compile(source, notices);
-  CachedBinary wide = wide_job.get();
-  if (notice) std::ranges::for_each(notices.empty() ? wide_notices : notices, notice);
-  return {std::move(source),
-          std::move(steps.binary.cubin),
-          steps.binary.registers,
-          steps.binary.spill_bytes + wide.binary.spill_bytes,
-          steps.from_cache && wide.from_cache,
-          std::move(wide.binary.cubin)};
+  const auto take = [&](Compiled compiled) {
+    kernel.spill_bytes += compiled.cached.binary.spill_bytes;
+    kernel.from_cache &= compiled.cached.from_cache;
+    if (notices.empty()) notices = std::move(compiled.notices);
+    return std::move(compiled.cached.binary.cubin);
+  };
+  kernel.cubin = take(steps.get());
+  kernel.wide_cubin = take(wide.get());
+  if (plan.batch.exists())
+    kernel.batch_cubin = [cubin = take(batch.get()), batch_source, cache_dir] {
+      return cubin.empty() ? compile_kernel(batch_source, cache_dir).cached.binary.cubin : cubin;
+    };
+  if (notice) std::ranges::for_each(notices, notice);
+  return kernel;
+}
+
+int most_rows(const Plan& plan, const Capacity& capacity) {
+  return plan.batch.exists() && capacity.seats > kMaxWidth ? kBatchWidth : kMaxWidth;
+}
+
+std::int64_t workspace_bytes(const Plan& plan, const Capacity& capacity) {
+  return std::max({exchange_offsets(plan.program).back(), plan.wide.bytes,
+                   most_rows(plan, capacity) == kBatchWidth ? plan.batch.bytes : 0});
 }
 
 std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity) {
   const std::int64_t for_a_token =
-      capacity.seats * std::int64_t{sizeof(History)} + std::int64_t{2} * kMaxWidth * 4;
-  return std::max(exchange_offsets(plan.program).back(), plan.wide.bytes) +
-         vocabulary_of(plan) * for_a_token + kSpareBytes;
+      capacity.seats * std::int64_t{sizeof(History)} + std::int64_t{2} * most_rows(plan, capacity) * 4;
+  return workspace_bytes(plan, capacity) + vocabulary_of(plan) * for_a_token + kSpareBytes;
 }
 
 std::int64_t free_bytes() { return Context().free_bytes(); }
@@ -91,9 +117,7 @@ void check_memory(const Plan& plan, const Capacity& capacity, std::int64_t free,
   if (needed <= usable) return;
   std::string there = fmt::format("{:.2f} GB are free", gigabytes(free));
   if (share < 1) there += fmt::format(", of which gpu_memory_utilization allows {:.2f}", gigabytes(usable));
-  std::int64_t cache = 0;
-  for (const Stage& stage : plan.program.stages)
-    if (stage.cache >= 0) cache += plan.layout.buffers[stage.cache].bytes;
+  const std::int64_t cache = cache_bytes(plan);
   const std::int64_t pages = cache == 0 ? 0 : (usable - (needed - cache)) / (cache / plan.layout.pages);
   require(pages >= 1, "too little GPU memory: the model needs {:.2f} GB before any KV cache, and {}",
           gigabytes(needed - cache), there);

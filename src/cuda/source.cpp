@@ -18,6 +18,8 @@ struct Binding {
   std::vector<bool> polled;  // for each operand, and last the output
   std::int64_t most_columns = 0;
   int members = 1;
+  int rows = kMaxWidth;
+  bool stages_input = false;
 };
 
 std::vector<Binding> bindings_of(const Plan& plan) {
@@ -42,6 +44,21 @@ std::vector<Binding> bindings_of(const Plan& plan) {
   return bindings;
 }
 
+std::vector<Binding> batch_bindings_of(const Plan& plan) {
+  std::vector<Binding> bindings = bindings_of(plan);
+  std::vector<int> tasks(plan.program.stages.size());
+  for (const Task& task : plan.tasks) ++tasks[task.stage];
+  for (int index = 0; index < count_of(tasks); ++index) {
+    const Stage& stage = plan.program.stages[index];
+    Binding& binding = bindings[stage.body];
+    binding.polled.assign(binding.polled.size(), false);
+    binding.rows = kBatchWidth;
+    binding.stages_input = stage.matrix >= 0 && !plain_input(plan.program.bodies[stage.body]);
+    if (binding.stages_input) binding.members = tasks[index];
+  }
+  return bindings;
+}
+
 std::string body_source(int index, const Body& body, const Binding& binding) {
   std::vector<BoundOperand> operands;
   std::string pointers;
@@ -59,14 +76,15 @@ std::string body_source(int index, const Body& body, const Binding& binding) {
     formulas += formula_source(fmt::format("Prologue{}", i), body.prologues[i], operands);
   formulas += formula_source("Epilogue", body.epilogue, operands);
 
-  return fmt::format(R"(
+  return fmt::format(
+      R"(
 struct Body{index} {{
   using Operator = {op};
   using AnchorType = {anchor_type};
   using Output = {output};
   static constexpr bool kPolled = {polled};
-  static constexpr int kMostColumns = {most_columns}, kMembers = {members};
-  static constexpr bool kExchanges = {exchanges};
+  static constexpr int kRows = {rows}, kMostColumns = {most_columns}, kMembers = {members};
+  static constexpr bool kExchanges = {exchanges}, kStagesInput = {stages_input};
 
   struct Operands {{
 {pointers}    template <class AnyBinder>
@@ -75,14 +93,16 @@ struct Body{index} {{
   }};
 {formulas}}};
 )",
-                     fmt::arg("index", index),
-                     fmt::arg("op", std::visit([](const auto& op) { return op.device_type(); }, body.anchor)),
-                     fmt::arg("anchor_type", device_name(body.anchor_dtype)),
-                     fmt::arg("output", device_name(body.output_dtype)),
-                     fmt::arg("polled", static_cast<bool>(binding.polled.back())),
-                     fmt::arg("most_columns", binding.most_columns), fmt::arg("members", binding.members),
-                     fmt::arg("exchanges", exchange_bytes(body) > 0), fmt::arg("pointers", pointers),
-                     fmt::arg("binds", binds), fmt::arg("formulas", formulas));
+      fmt::arg("index", index),
+      fmt::arg("op", std::visit([](const auto& op) { return op.device_type(); }, body.anchor)),
+      fmt::arg("anchor_type", device_name(body.anchor_dtype)),
+      fmt::arg("output", device_name(body.output_dtype)),
+      fmt::arg("polled", static_cast<bool>(binding.polled.back())),
+      fmt::arg("most_columns", binding.most_columns), fmt::arg("members", binding.members),
+      fmt::arg("rows", binding.rows), fmt::arg("stages_input", binding.stages_input),
+      fmt::arg("exchanges", exchange_bytes(body) > 0 || (binding.rows == kBatchWidth &&
+                                                         std::holds_alternative<ops::Matmul>(body.anchor))),
+      fmt::arg("pointers", pointers), fmt::arg("binds", binds), fmt::arg("formulas", formulas));
 }
 
 std::string includes_of(std::string_view ending) {
@@ -125,9 +145,10 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {}(const __grid_c
                      includes_of("/wide.cuh"), bodies, cases, kKernelName);
 }
 
-std::string generate_source(const Plan& plan) {
+std::string generate_source(const Plan& plan, int rows) {
+  const bool is_batch = rows == kBatchWidth;
   const std::string includes = includes_of("/gpu.cuh");
-  const std::vector<Binding> bindings = bindings_of(plan);
+  const std::vector<Binding> bindings = is_batch ? batch_bindings_of(plan) : bindings_of(plan);
   std::string bodies;
   std::string cases;
   for (int i = 0; i < count_of(bindings); ++i) {
@@ -143,12 +164,13 @@ std::string generate_source(const Plan& plan) {
 namespace onekernel::device {{
 {bodies}
 struct Kernel {{
-  static constexpr int kSlots = {slots}, kScratchBytes = {scratch}, kRecordRows = {rows};
+  static constexpr int kRows = {rows}, kSlots = {slots}, kScoutSlots = {scout}, kScratchBytes = {scratch}, kRecordRows = {record_rows};
   static constexpr int kVocabulary = {vocabulary};
   using Logit = {logit};
+  using Ring = {ring}<Kernel>;
   static constexpr bool kLogitsArePolled = {polled};
 
-  template <class AnyBinder, class Ring>
+  template <class AnyBinder>
   __device__ __forceinline__ static void dispatch(int body, const AnyBinder& binder, Ring& ring) {{
     switch (body) {{
 {cases}    }}
@@ -161,11 +183,15 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {name}(const __gr
 
 }}  // namespace onekernel::device
 )",
-      fmt::arg("includes", includes), fmt::arg("bodies", bodies), fmt::arg("slots", plan.ring_slots),
-      fmt::arg("scratch", plan.scratch_bytes), fmt::arg("rows", record_rows(plan.program)),
+      fmt::arg("includes", includes), fmt::arg("bodies", bodies),
+      fmt::arg("slots", is_batch ? plan.batch.ring_slots : plan.ring_slots), fmt::arg("rows", rows),
+      fmt::arg("ring", is_batch ? "BatchCursor" : "RingCursor"),
+      fmt::arg("scratch", is_batch ? plan.batch.scratch_bytes : plan.scratch_bytes),
+      fmt::arg("record_rows", record_rows(plan.program)), fmt::arg("scout", is_batch ? 0 : plan.scout_slots),
       fmt::arg("cases", cases), fmt::arg("vocabulary", vocabulary),
       fmt::arg("logit", device_name(logits < 0 ? DType::float32 : plan.program.tensors[logits].dtype)),
-      fmt::arg("polled", logits >= 0 && plan.layout.buffers[logits].polled), fmt::arg("name", kKernelName));
+      fmt::arg("polled", !is_batch && logits >= 0 && plan.layout.buffers[logits].polled),
+      fmt::arg("name", kKernelName));
 }
 
 }  // namespace onekernel::cuda

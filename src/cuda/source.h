@@ -10,7 +10,8 @@ namespace onekernel::cuda {
 
 inline constexpr const char* kKernelName = "onekernel_main";
 
-std::string generate_source(const Plan& plan);
+// The step kernel, or with kBatchWidth rows the batch kernel.
+std::string generate_source(const Plan& plan, int rows = kMaxWidth);
 // That of its wide plan, which must have stages.
 std::string generate_wide_source(const Plan& plan);
 

@@ -1,6 +1,7 @@
 #include "cuda/tables.h"
 
 #include <limits>
+#include <utility>
 
 #include "base/check.h"
 #include "base/util.h"
@@ -18,19 +19,16 @@ unsigned offset_word(std::int64_t offset) {
 
 class TableMaker {
  public:
-  explicit TableMaker(const Plan& plan)
+  TableMaker(const Plan& plan, int rows)
       : plan_(plan),
+        rows_(rows),
         words_(record_rows(plan.program) * kLanes),
-        links_(plan.events.size()),
+        waits_(plan.tasks.size()),
         signals_(plan.tasks.size()),
+        first_tasks_(plan.program.stages.size() + 1, count_of(plan.tasks)),
         exchanges_(exchange_offsets(plan.program)) {
-    // A polled event needs nothing here: its consumers wait by reading.
-    for (int event = 0; event < count_of(plan.events); ++event) {
-      if (plan.events[event].hand_off != HandOff::counted) continue;
-      const std::vector<int>& producers = plan.events[event].producers;
-      links_[event] = {static_cast<unsigned>(tables_.counters++), static_cast<unsigned>(producers.size())};
-      for (const int producer : producers) signals_[producer].push_back(links_[event]);
-    }
+    for (int task = count_of(plan.tasks) - 1; task >= 0; --task) first_tasks_[plan.tasks[task].stage] = task;
+    rows == kBatchWidth ? link_stages() : link_events();
   }
 
   Tables run() && {
@@ -46,7 +44,53 @@ class TableMaker {
   }
 
  private:
-  [[nodiscard]] std::int64_t offset_of(int tensor) const { return plan_.layout.buffers[tensor].offset; }
+  [[nodiscard]] std::int64_t offset_of(int tensor) const { return cuda::offset_of(plan_, rows_, tensor); }
+
+  // A polled event needs nothing here: its consumers wait by reading.
+  void link_events() {
+    std::vector<Link> links(plan_.events.size());
+    for (int event = 0; event < count_of(plan_.events); ++event) {
+      if (plan_.events[event].hand_off != HandOff::counted) continue;
+      const std::vector<int>& producers = plan_.events[event].producers;
+      links[event] = {static_cast<unsigned>(tables_.counters++), static_cast<unsigned>(producers.size())};
+      for (const int producer : producers) signals_[producer].push_back(links[event]);
+    }
+    for (int task = 0; task < count_of(plan_.tasks); ++task)
+      for (const int event : plan_.tasks[task].waits)
+        if (plan_.events[event].hand_off == HandOff::counted) waits_[task].push_back(links[event]);
+  }
+
+  // Each stage has a counter for its end, and after it one for its meeting.
+  void link_stages() {
+    const auto end_of = [&](int stage) {
+      return Link{static_cast<unsigned>(kEventCounters + 2 * stage),
+                  static_cast<unsigned>(first_tasks_[stage + 1] - first_tasks_[stage])};
+    };
+    for (int task = 0; task < count_of(plan_.tasks); ++task) {
+      const int stage = plan_.tasks[task].stage;
+      if (stage > 0) waits_[task] = {end_of(stage - 1)};
+      signals_[task] = {end_of(stage)};
+    }
+    tables_.counters += 2 * count_of(plan_.program.stages);
+  }
+
+  // A matmul finds its input where attention finds its exchange.
+  void add_batch_words(int index, unsigned* record) {
+    const int stage_index = plan_.tasks[index].stage;
+    const Stage& stage = plan_.program.stages[stage_index];
+    record[kExchangeWord] = 0;
+    record[kMeetingWord] = -1U;
+    if (stage.cache >= 0 && !waits_[index].empty()) {
+      record[kMeetingWord] = count_of(tables_.links);
+      tables_.links.push_back(std::exchange(waits_[index], {}).front());
+    }
+    if (stage.matrix < 0) return;
+    const std::optional<int> operand = plain_input(plan_.program.bodies[stage.body]);
+    record[kExchangeWord] =
+        offset_word(operand ? plan_.batch.offsets[stage.operands[*operand]] : plan_.batch.staged_offset);
+    record[kMemberWord] = index - first_tasks_[stage_index];
+    record[kMeetingWord] = kEventCounters + 2 * stage_index + 1;
+  }
 
   void add_task(int index) {
     const Task& task = plan_.tasks[index];
@@ -67,13 +111,13 @@ class TableMaker {
     }
     record[kMemberWord] = task.team.member;
     record[kExchangeWord] = offset_word(exchanges_[task.stage]);
+    if (rows_ == kBatchWidth) add_batch_words(index, record);
     for (int i = 0; i < count_of(stage.operands); ++i)
       record[kOperandWords + i] = offset_word(offset_of(stage.operands[i]));
 
     record[kLinksWord] = count_of(tables_.links);
-    for (const int event : task.waits)
-      if (plan_.events[event].hand_off == HandOff::counted) tables_.links.push_back(links_[event]);
-    record[kWaitsWord] = count_of(tables_.links) - record[kLinksWord];
+    tables_.links.insert(tables_.links.end(), waits_[index].begin(), waits_[index].end());
+    record[kWaitsWord] = count_of(waits_[index]);
     tables_.links.insert(tables_.links.end(), signals_[index].begin(), signals_[index].end());
     record[kSignalsWord] = count_of(signals_[index]);
   }
@@ -82,14 +126,19 @@ class TableMaker {
     const int matrix = plan_.program.stages[plan_.tasks[load.task].stage].matrix;
     require(load.tile_bytes <= std::numeric_limits<int>::max(), "{} has too many columns for the GPU",
             plan_.program.tensors[matrix].name);
+    // For each of its feeders.
+    const int depth = rows_ == kBatchWidth ? plan_.batch.queue_depth : load.queue_depth;
     tables_.loads.push_back({offset_word(offset_of(matrix) + load.offset), static_cast<unsigned>(load.tiles),
-                             static_cast<unsigned>(load.tile_bytes), load.queue_depth});
+                             static_cast<unsigned>(load.tile_bytes), depth});
   }
 
   const Plan& plan_;
-  int words_;                               // in a record
-  std::vector<Link> links_;                 // for each event
-  std::vector<std::vector<Link>> signals_;  // for each task
+  int rows_;
+  int words_;  // in a record
+  // For each task.
+  std::vector<std::vector<Link>> waits_;
+  std::vector<std::vector<Link>> signals_;
+  std::vector<int> first_tasks_;  // of each stage, and then their count
   std::vector<std::int64_t> exchanges_;
   Tables tables_;
 };
@@ -104,22 +153,22 @@ int record_words(const Program& program) {
 
 int record_rows(const Program& program) { return static_cast<int>(ceil_div(record_words(program), kLanes)); }
 
-std::int64_t exchange_bytes(const Body& body) {
-  return std::visit(
-      [](const auto& op) -> std::int64_t {
-        if constexpr (requires { op.exchange_bytes(); }) return round_up(op.exchange_bytes(), kOffsetUnit);
-        return 0;
-      },
-      body.anchor);
-}
+std::int64_t workspace_offset(const Plan& plan) { return round_up(plan.layout.bytes, 1024); }
 
 std::vector<std::int64_t> exchange_offsets(const Program& program) {
   std::vector<std::int64_t> offsets{0};
   for (const Stage& stage : program.stages)
-    offsets.push_back(offsets.back() + exchange_bytes(program.bodies[stage.body]));
+    offsets.push_back(offsets.back() +
+                      round_up(kMaxWidth * exchange_bytes(program.bodies[stage.body]), kOffsetUnit));
   return offsets;
 }
 
-Tables make_tables(const Plan& plan) { return TableMaker(plan).run(); }
+std::int64_t offset_of(const Plan& plan, int rows, int tensor) {
+  if (rows == kBatchWidth && plan.program.tensors[tensor].role == Role::activation)
+    return workspace_offset(plan) + plan.batch.offsets[tensor];
+  return plan.layout.buffers[tensor].offset;
+}
+
+Tables make_tables(const Plan& plan, int rows) { return TableMaker(plan, rows).run(); }
 
 }  // namespace onekernel::cuda

@@ -21,10 +21,13 @@ int record_words(const Program& program);
 // Rows that a task's record takes.
 int record_rows(const Program& program);
 
-std::int64_t exchange_bytes(const Body& body);
-// Where each stage's part of Arguments::exchange begins, and then where the last one ends.
+// The kernels never run at once, so they share a workspace, which follows the plan's memory.
+std::int64_t workspace_offset(const Plan& plan);
+// Where each stage's part of it begins in the step kernel, and then where the last one ends.
 std::vector<std::int64_t> exchange_offsets(const Program& program);
 
-Tables make_tables(const Plan& plan);
+// In the kernel whose steps have so many rows: kMaxWidth, or kBatchWidth for the plan's batch kernel.
+std::int64_t offset_of(const Plan& plan, int rows, int tensor);
+Tables make_tables(const Plan& plan, int rows);
 
 }  // namespace onekernel::cuda

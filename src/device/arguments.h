@@ -10,7 +10,7 @@ namespace onekernel::device {
 
 constexpr int kLanes = 32;
 constexpr int kTaskThreads = kWarps * kLanes;
-// One more group of four warps holds the feeder and the watchdog.
+// One more group of four warps holds the feeders, the watchdog and the scout.
 constexpr int kBlockThreads = kTaskThreads + 4 * kLanes;
 // The block starts with an even share of the SM's registers, which the two kinds of warp then redivide.
 constexpr int kLaunchRegisters = 168;
@@ -32,6 +32,9 @@ enum RecordWord : int {  // NOLINT(performance-enum-size): these index registers
   kNextCacheWord,  // that of the next stage with the same body, or its own
   kMemberWord,
   kExchangeWord,  // an offset into Arguments::exchange
+  // In the batch kernel: the counter of a matmul whose tasks stage its input together, or the link that
+  // attention waits for by itself, or -1.
+  kMeetingWord,
   kOperandWords,
 };
 constexpr int kOffsetUnit = 256;
@@ -66,15 +69,12 @@ enum ControlCounter : int {  // NOLINT(performance-enum-size): event counters fo
   kLogitsSummed,             // likewise, in steps that sample
   kRowsSampled,
   kFailed,
-  kStepWords,  // two lines that hold the next step
-  kEventCounters = kStepWords + 2,
+  kStepWords,  // lines that hold the next step
+  kEventCounters = kStepWords + kBatchWidth / 8,
 };
 
 // In place of a task: the worker is waiting for the others to end the step. Larger than any task.
 constexpr int kBetweenSteps = 0x7FFFFFFF;
-
-// The sampler takes a row of logits in parts of this many.
-constexpr int kLogitPart = 256;
 
 ONEKERNEL_SHARED constexpr int logit_parts(int vocabulary) {
   return (vocabulary + kLogitPart - 1) / kLogitPart;

@@ -12,11 +12,13 @@ class Conductor {
   // In one launch, so that their count never overflows. The host starts another.
   static constexpr int kMostSteps = 1 << 30;
   static constexpr int kBatchVectors = sizeof(Batch) / sizeof(uint4);
-  static_assert(kBatchVectors <= kTaskThreads && kMaxWidth * kMaxStopIds == kTaskThreads);
+  static constexpr int kRows = Kernel::kRows;
+  static constexpr int kLaneRows = ceil_div(kRows, kLanes);
+  static_assert(kBatchVectors <= kTaskThreads);
 
   struct Scratch {
     Batch batch;
-    alignas(16) int stop_ids[kMaxWidth][kMaxStopIds];
+    alignas(16) int stop_ids[kRows][kMaxStopIds];
     Wish wishes[kMaxSeats];
     Sequence entering;
     Step next;
@@ -35,12 +37,12 @@ class Conductor {
     const int width = control().step.width;
     load(width);
     sync_task_threads();
-    Outcome outcome{};
+    Outcome outcomes[kLaneRows] = {};
     bool failed = false;
     if (thread_.warp == 0) {
       wait_for_choices();
       failed = load_relaxed(&arguments_.counters[kFailed].value) != 0;
-      if (thread_.lane < width) outcome = finish_row(thread_.lane);
+      for_own_rows(width, [&](int row, int i) { outcomes[i] = finish_row(row); });
       __syncwarp();
       if (thread_.lane == 0) look_at_host(width, failed);
     }
@@ -49,7 +51,8 @@ class Conductor {
     if (thread_.warp == 0) {
       send_next_step();
       // Only now, since the step's release would wait for these.
-      if (thread_.lane < width && !failed) report(control().first_report + thread_.lane, outcome);
+      for_own_rows(failed ? 0 : width,
+                   [&](int row, int i) { report(control().first_report + row, outcomes[i]); });
     }
     sync_task_threads();
     if (thread_.index < kBatchVectors)
@@ -58,16 +61,27 @@ class Conductor {
   }
 
  private:
+  // A warp's lanes take the rows in turn.
+  template <class Use>
+  __device__ void for_own_rows(int width, Use use) const {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i)
+      if (const int row = i * kLanes + thread_.lane; row < width) use(row, i);
+  }
+
   __device__ void load(int width) {
     if (thread_.index < kBatchVectors)
       reinterpret_cast<uint4*>(&batch_)[thread_.index] =
           reinterpret_cast<const uint4*>(arguments_.batch)[thread_.index];
-    const int row = thread_.index / kMaxStopIds;
-    const int index = thread_.index % kMaxStopIds;
-    if (row >= width) return;
-    const Sequence& sequence = arguments_.sequences[control().step.seat[row]];
-    const int id = sequence.stop_ids[index];
-    shared_.stop_ids[row][index] = index < sequence.stop_count ? id : kNoToken;
+#pragma unroll
+    for (int first = 0; first < kRows; first += kTaskThreads / kMaxStopIds) {
+      const int row = first + thread_.index / kMaxStopIds;
+      const int index = thread_.index % kMaxStopIds;
+      if (row >= width) return;
+      const Sequence& sequence = arguments_.sequences[control().step.seat[row]];
+      const int id = sequence.stop_ids[index];
+      shared_.stop_ids[row][index] = index < sequence.stop_count ? id : kNoToken;
+    }
   }
 
   __device__ Outcome finish_row(int row) {
@@ -77,10 +91,10 @@ class Conductor {
       choice = static_cast<int>(load_relaxed(arguments_.samples + row));
     if constexpr (Kernel::kVocabulary > 0) {
       if (step.purpose[row] == Purpose::argmax) {
-        choice = static_cast<int>(load_relaxed(arguments_.choices + row * row_pitch(1)));
+        choice = static_cast<int>(load_relaxed(arguments_.choices + activation_index(kRows, row, 0, 1)));
         // A row of NaN chooses token 0, so that is when the logits are worth a look.
         if (choice == 0) {
-          const unsigned word = load_relaxed(logits_of<Kernel>(arguments_, row));
+          const unsigned word = load_relaxed(logit_at<Kernel>(arguments_, row, 0));
           if (!(fabsf(Kernel::Logit::element(&word, 0)) < -minus_infinity())) choice = kNotFinite;
         }
       }
@@ -114,7 +128,7 @@ class Conductor {
     });
     sync_task_threads();
 #pragma unroll 1
-    for (Seats left = changed; left != 0; left &= left - 1) equip(__ffsll(static_cast<long long>(left)) - 1);
+    for (Seats left = changed; left != 0; left &= left - 1) equip(first_of(left));
     sync_task_threads();
     if (thread_.index < kMaxSeats && batch_.seats[thread_.index].follow(shared_.wishes[thread_.index].limit))
       report(atomicAdd(&batch_.reports, 1), {thread_.index, kNoToken, Ending::left});
@@ -165,13 +179,15 @@ class Conductor {
     const Seats decoding = seats_where([&](int seat) { return batch_.seats[seat].ready() == 1; });
     const Seats reading = seats_where([&](int seat) { return batch_.seats[seat].ready() > 1; });
     if (thread_.lane == 0)
-      batch_.make_step(shared_.must_end ? 0 : decoding, shared_.must_end ? 0 : reading, next);
+      batch_.make_step(shared_.must_end ? 0 : decoding, shared_.must_end ? 0 : reading, next, kRows);
     __syncwarp();
-    if (const int row = thread_.lane; row < next.width && next.id[row] == kNoToken)
-      next.id[row] =
-          static_cast<int>(load_from_host(arguments_.mail.tokens_of(next.seat[row]) + next.position[row]));
+    for_own_rows(next.width, [&](int row, int /*i*/) {
+      if (next.id[row] == kNoToken)
+        next.id[row] =
+            static_cast<int>(load_from_host(arguments_.mail.tokens_of(next.seat[row]) + next.position[row]));
+    });
     __syncwarp();
-    send_step(arguments_, thread_.lane, next, batch_.reports);
+    send_step<kRows>(arguments_, thread_.lane, next, batch_.reports);
     if (next.width > 0 || thread_.lane != 0) return;
     Mailbox& box = *arguments_.mail.box;
     store_to_host(reinterpret_cast<int*>(&box.version_seen),
@@ -182,8 +198,7 @@ class Conductor {
   // For a whole warp.
   template <class Condition>
   [[nodiscard]] __device__ Seats seats_where(Condition condition) const {
-    return __ballot_sync(kAllLanes, condition(thread_.lane)) |
-           Seats{__ballot_sync(kAllLanes, condition(kLanes + thread_.lane))} << kLanes;
+    return rows_where<kMaxSeats>(thread_.lane, condition);
   }
 
   __device__ void report(unsigned index, const Outcome& outcome) const {

@@ -42,19 +42,21 @@ struct LogitRow {
   }
 };
 
-// A bit for each row of the step that needs the sampler. For a whole warp.
-__device__ inline unsigned sampled_rows(const Thread& thread) {
+// Those that need the sampler. For a whole warp.
+template <class Kernel>
+__device__ inline Rows sampled_rows(const Thread& thread) {
   const Step& step = control().step;
-  return __ballot_sync(kAllLanes, thread.lane < step.width && step.purpose[thread.lane] > Purpose::argmax);
+  return rows_where<Kernel::kRows>(
+      thread.lane, [&](int row) { return row < step.width && step.purpose[row] > Purpose::argmax; });
 }
 
 template <class Kernel>
-__device__ inline const typename Kernel::Logit* logits_of(const Arguments& arguments, int row) {
+__device__ inline const typename Kernel::Logit* logit_at(const Arguments& arguments, int row, int id) {
   // The step has been counted already.
   const bool in_twin = Kernel::kLogitsArePolled && control().steps_done % 2 == 0;
   return reinterpret_cast<const typename Kernel::Logit*>(arguments.logits +
                                                          (in_twin ? arguments.twin_distance : 0)) +
-         row * row_pitch(Kernel::kVocabulary);
+         activation_index(Kernel::kRows, row, id, Kernel::kVocabulary);
 }
 
 template <class Kernel>
@@ -108,8 +110,8 @@ class LogitPart {
   __device__ void read() {
     using Logit = typename Kernel::Logit;
     constexpr int kWords = kPerLane * sizeof(Logit) / 4;
-    const Logit* from = logits_of<Kernel>(arguments_, row_) +
-                        min(first_, static_cast<int>(row_pitch(Kernel::kVocabulary)) - kPerLane);
+    const Logit* from = logit_at<Kernel>(
+        arguments_, row_, min(first_, static_cast<int>(row_pitch(Kernel::kVocabulary)) - kPerLane));
     unsigned words[kWords];
 #pragma unroll
     for (int i = 0; i < kWords; i += 4)
@@ -146,8 +148,7 @@ class LogitPart {
 
 // This worker's share. Neighbouring parts go to different SMs.
 template <class Kernel>
-__device__ __forceinline__ void sum_up_logits(const Arguments& arguments, const Thread& thread,
-                                              unsigned rows) {
+__device__ __forceinline__ void sum_up_logits(const Arguments& arguments, const Thread& thread, Rows rows) {
   constexpr int kParts = logit_parts(Kernel::kVocabulary);
   const int workers = static_cast<int>(gridDim.x);
   int part = thread.warp * workers + static_cast<int>(blockIdx.x);
@@ -155,7 +156,7 @@ __device__ __forceinline__ void sum_up_logits(const Arguments& arguments, const 
   for (; rows != 0; rows &= rows - 1, part -= kParts)
 #pragma unroll 1
     for (; part < kParts; part += kWarps * workers)
-      LogitPart<Kernel>(arguments, __ffs(static_cast<int>(rows)) - 1, part, thread.lane).run();
+      LogitPart<Kernel>(arguments, first_of(rows), part, thread.lane).run();
 }
 
 }  // namespace onekernel::device

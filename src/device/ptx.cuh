@@ -201,14 +201,26 @@ __device__ inline void init_barrier(Barrier& barrier, int arrivals) {
 // Makes this thread's writes to shared memory, such as new barriers, visible to the copy engine.
 __device__ inline void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Between ordinary accesses to any memory and those of bulk copies and wgmmas.
+__device__ inline void fence_proxies() { asm volatile("fence.proxy.async;" ::: "memory"); }
+
+// Zero, once the reads that `words_read` was computed from have returned. The compiler cannot know it.
+__device__ inline unsigned zero_after(unsigned words_read) { return words_read & (gridDim.y - 1); }
+
 // One arrival for a whole warp, once the reads that `words_read` was computed from have returned. An arrival
 // does not wait for earlier reads by itself. While they queue behind global loads, a bulk copy that it lets
 // in can overtake them, and a proxy fence would wait for the global loads too.
 __device__ inline void arrive_as_warp(Barrier& barrier, unsigned words_read) {
-  const unsigned zero = words_read & (gridDim.y - 1);  // which the compiler cannot know
+  const unsigned zero = zero_after(words_read);
   __syncwarp();
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; @p mbarrier.arrive.shared.b64 _, [%0]; }" ::"r"(
                    shared_address(&barrier) + zero)
+               : "memory");
+}
+
+// The same for one thread.
+__device__ inline void arrive_after(Barrier& barrier, unsigned words_read) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier) + zero_after(words_read))
                : "memory");
 }
 
@@ -240,7 +252,14 @@ __device__ inline unsigned long long streaming_policy() {
   return policy;
 }
 
-// Starts a copy to shared memory. It ends the phase of `landed`, which must expect one arrival.
+// For data that all workers read.
+__device__ inline unsigned long long sharing_policy() {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// Starts a copy to shared memory, which counts as one arrival at `landed` once it has.
 __device__ inline void start_bulk_copy(void* to, const void* from, unsigned bytes, Barrier& landed,
                                        unsigned long long policy) {
   asm volatile(

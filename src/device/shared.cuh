@@ -22,6 +22,7 @@ struct Control {
   volatile int current_task[kWarps];
   volatile int given_up;  // every wait ends at once, so the step runs out on garbage
   volatile int finished;
+  volatile unsigned fed;  // twice the slots that the feeder has filled, and one more if that filled the ring
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
@@ -42,5 +43,17 @@ __device__ inline void wait_until(Condition condition) {
   while (!__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up)) {
   }
 }
+
+// A bit for each row of a step, or for each seat.
+using Rows = unsigned long long;
+
+// Those of the first kCount that meet a condition. For a whole warp.
+template <int kCount, class Condition>
+__device__ inline Rows rows_where(int lane, Condition condition) {
+  const Rows low = __ballot_sync(kAllLanes, lane < kCount && condition(lane));
+  return kCount <= kLanes ? low : low | Rows{__ballot_sync(kAllLanes, condition(kLanes + lane))} << kLanes;
+}
+
+__device__ inline int first_of(Rows rows) { return __ffsll(static_cast<long long>(rows)) - 1; }
 
 }  // namespace onekernel::device

@@ -13,7 +13,7 @@ template <class Kernel>
 class StepEnd {
  public:
   __device__ StepEnd(const Arguments& arguments, int steps_done)
-      : arguments_(arguments), steps_done_(steps_done), sampled_(sampled_rows(thread_)) {}
+      : arguments_(arguments), steps_done_(steps_done), sampled_(sampled_rows<Kernel>(thread_)) {}
 
   __device__ __forceinline__ void run() const {
     if (steps_done_ > 0) finish_step();
@@ -23,7 +23,7 @@ class StepEnd {
                        sampled_ != 0 ? control().rows_sampled : steps_done_ * gridDim.x);
       });
     // This makes all of the last step visible.
-    if (thread_.warp == 0) receive_step(arguments_, thread_.lane);
+    if (thread_.warp == 0) receive_step<Kernel::kRows>(arguments_, thread_.lane);
     sync_task_threads();
   }
 
@@ -33,7 +33,7 @@ class StepEnd {
     if (thread_.index == 0) {
       control().steps_done = steps_done_;
       control().steps_sampled += sampled_ != 0 ? 1 : 0;
-      control().rows_sampled += __popc(sampled_);
+      control().rows_sampled += __popcll(sampled_);
     }
     arrive(kArrivals);
     if constexpr (Kernel::kVocabulary > 0)
@@ -47,7 +47,7 @@ class StepEnd {
     // From the last worker down, since the first has the token loop to prepare.
     const int workers = static_cast<int>(gridDim.x);
 #pragma unroll 1
-    for (int row = workers - 1 - static_cast<int>(blockIdx.x); row < kMaxWidth; row += workers) {
+    for (int row = workers - 1 - static_cast<int>(blockIdx.x); row < Kernel::kRows; row += workers) {
       if ((sampled_ >> row & 1) == 0) continue;
       const RowSampler<Kernel> sampler(arguments_, thread_, row);
       wait_for(kLogitsSummed, control().steps_sampled * gridDim.x);
@@ -69,7 +69,7 @@ class StepEnd {
   const Arguments& arguments_;
   const int steps_done_;
   const Thread thread_;
-  const unsigned sampled_;  // rows
+  const Rows sampled_;
 };
 
 // Returns false if there is no next step. It is a function of its own, since inlined it would take registers

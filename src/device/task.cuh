@@ -1,10 +1,10 @@
 // A task as its operator sees it, and the hand-offs around it.
 //
 // A generated body has
-//   Operator, Output (a dtype), kPolled, AnchorType and kMostColumns (of any of its tasks);
-//   kMembers, of each team, and kExchanges, if its operator has memory for that;
-//   Operands, a pointer for each, made from a Record;
-//   the formulas Prologue0, Prologue1, ... and Epilogue.
+//   Operator, Output (a dtype), kPolled, AnchorType, kRows (of a step) and kMostColumns (of any of its
+//   tasks); kMembers, of each team, and kExchanges, if its operator has memory for that; kStagesInput, if all
+//   tasks of a matmul are a team that first evaluates its input; Operands, a pointer for each, made from a
+//   Record; the formulas Prologue0, Prologue1, ... and Epilogue.
 #pragma once
 
 #include "device/formula.cuh"
@@ -51,75 +51,6 @@ __device__ __forceinline__ void note(const Arguments& arguments, const Thread& t
   if (arguments.trace != nullptr && thread.index == 0) arguments.trace[task].*moment = nanoseconds();
 }
 
-template <class Body>
-struct Task {
-  using Output = typename Body::Output;
-  static constexpr int kColumns = Body::template Epilogue<1>::kColumns;
-  static constexpr int kPitch = static_cast<int>(row_pitch(kColumns));
-
-  const Arguments& arguments;
-  Thread thread;
-  int id;
-  int begin;
-  int end;
-  Output* output;
-  typename Body::AnchorType* cache;
-  typename Body::Operands operands;
-  int member = 0;
-  float* exchange = nullptr;
-  const typename Body::AnchorType* next_cache = nullptr;
-
-  template <class AnyBinder>
-  __device__ explicit Task(const AnyBinder& binder)
-      : arguments(binder.arguments),
-        thread(binder.thread),
-        id(binder.record[kTaskWord]),
-        begin(binder.record[kBeginWord]),
-        end(binder.record[kEndWord]),
-        output(binder.template bind<Output>(kOutputWord, Body::kPolled)),
-        cache(binder.template bind<typename Body::AnchorType>(kCacheWord, false)),
-        operands(binder) {
-    if constexpr (Body::kMembers > 1) member = binder.record[kMemberWord];
-    if constexpr (Body::kExchanges)
-      next_cache = binder.template bind<typename Body::AnchorType>(kNextCacheWord, false);
-    if constexpr (Body::kExchanges)
-      exchange =
-          reinterpret_cast<float*>(arguments.exchange + 1LL * binder.record[kExchangeWord] * kOffsetUnit);
-  }
-
-  // One column of a 32-bit output.
-  __device__ void store(int token, int column, float value) const {
-    store_relaxed(output + token * kPitch + column, Output::word(value));
-  }
-
-  // Two columns from an even one. Past an odd row's end is padding.
-  __device__ void store(int token, int column, float first, float second) const {
-    if constexpr (sizeof(Output) == 2) {
-      store_relaxed(output + token * kPitch + column, Output::word(first, second));
-    } else {
-      store(token, column, first);
-      store(token, column + 1, second);
-    }
-  }
-
-  // Marks the twin as not yet written for the next step, in the rows that the last step wrote. The steps'
-  // ends order this after that step's reads and before the next one's.
-  __device__ void clear_twin(int steps_done) const {
-    constexpr int kPerWord = 4 / sizeof(Output);
-    char* twin = reinterpret_cast<char*>(output) + (steps_done % 2 == 1 ? -1 : 1) * arguments.twin_distance;
-    // The last warps do it, since the first ones have just had the most to do.
-#pragma unroll 1
-    for (int token = kWarps - 1 - thread.warp; token < control().previous_width; token += kWarps)
-#pragma unroll 1
-      for (int column = begin + thread.lane * kPerWord; column < end; column += kLanes * kPerWord)
-        store_relaxed(reinterpret_cast<Output*>(twin) + token * kPitch + column, kUnwritten);
-  }
-
-  __device__ void note_inputs_ready() const { note(arguments, thread, id, &TraceRecord::inputs_ready); }
-};
-
-__device__ inline int step_width() { return control().step.width; }
-
 // For a whole warp, whose lanes may each have their own counter. Counters only grow, and the comparison
 // survives their wrapping round.
 __device__ __forceinline__ void wait_for_count(const Counter& counter, unsigned count) {
@@ -145,6 +76,97 @@ __device__ __forceinline__ void signal_events(const Arguments& arguments, const 
   for (int i = thread.index; i < count; i += kTaskThreads)
     release_increment(&arguments.counters[links[i].counter].value);
 }
+
+template <class Body>
+struct Task {
+  using Output = typename Body::Output;
+  static constexpr int kColumns = Body::template Epilogue<1>::kColumns;
+
+  const Arguments& arguments;
+  Thread thread;
+  int id;
+  int begin;
+  int end;
+  Output* output;
+  typename Body::AnchorType* cache;
+  typename Body::Operands operands;
+  int member = 0;
+  int meeting = 0;
+  float* exchange = nullptr;
+  const typename Body::AnchorType* next_cache = nullptr;
+
+  template <class AnyBinder>
+  __device__ explicit Task(const AnyBinder& binder)
+      : arguments(binder.arguments),
+        thread(binder.thread),
+        id(binder.record[kTaskWord]),
+        begin(binder.record[kBeginWord]),
+        end(binder.record[kEndWord]),
+        output(binder.template bind<Output>(kOutputWord, Body::kPolled)),
+        cache(binder.template bind<typename Body::AnchorType>(kCacheWord, false)),
+        operands(binder) {
+    if constexpr (Body::kMembers > 1) member = binder.record[kMemberWord];
+    if constexpr (Body::kRows == kBatchWidth) meeting = binder.record[kMeetingWord];
+    if constexpr (Body::kExchanges)
+      next_cache = binder.template bind<typename Body::AnchorType>(kNextCacheWord, false);
+    if constexpr (Body::kExchanges)
+      exchange =
+          reinterpret_cast<float*>(arguments.exchange + 1LL * binder.record[kExchangeWord] * kOffsetUnit);
+  }
+
+  __device__ static int index_of(int token, int column) {
+    return static_cast<int>(activation_index(Body::kRows, token, column, kColumns));
+  }
+
+  // One column of a 32-bit output.
+  __device__ void store(int token, int column, float value) const {
+    store_relaxed(output + index_of(token, column), Output::word(value));
+  }
+
+  // Two columns from an even one. Past an odd row's end is padding.
+  __device__ void store(int token, int column, float first, float second) const {
+    if constexpr (sizeof(Output) == 2) {
+      store_relaxed(output + index_of(token, column), Output::word(first, second));
+    } else {
+      store(token, column, first);
+      store(token, column + 1, second);
+    }
+  }
+
+  // Likewise four.
+  __device__ void store(int token, int column, float4 values) const {
+    Output* to = output + index_of(token, column);
+    if constexpr (sizeof(Output) == 2) {
+      store_pair(to, Output::word(values.x, values.y), Output::word(values.z, values.w));
+    } else {
+      store_pair(to, Output::word(values.x), Output::word(values.y));
+      store_pair(to + 2, Output::word(values.z), Output::word(values.w));
+    }
+  }
+
+  // Marks the twin as not yet written for the next step, in the rows that the last step wrote. The steps'
+  // ends order this after that step's reads and before the next one's.
+  __device__ void clear_twin(int steps_done) const {
+    constexpr int kPerWord = 4 / sizeof(Output);
+    char* twin = reinterpret_cast<char*>(output) + (steps_done % 2 == 1 ? -1 : 1) * arguments.twin_distance;
+    // The last warps do it, since the first ones have just had the most to do.
+#pragma unroll 1
+    for (int token = kWarps - 1 - thread.warp; token < control().previous_width; token += kWarps)
+#pragma unroll 1
+      for (int column = begin + thread.lane * kPerWord; column < end; column += kLanes * kPerWord)
+        store_relaxed(reinterpret_cast<Output*>(twin) + index_of(token, column), kUnwritten);
+  }
+
+  // In the batch kernel, attention does that itself, once its first pages are on their way.
+  __device__ void wait_for_inputs() const {
+    if (meeting >= 0)
+      wait_for_events(arguments, Thread(), arguments.links + meeting, 1, control().steps_done);
+  }
+
+  __device__ void note_inputs_ready() const { note(arguments, thread, id, &TraceRecord::inputs_ready); }
+};
+
+__device__ inline int step_width() { return control().step.width; }
 
 template <class Body, class AnyBinder, class Ring>
 __device__ __forceinline__ void run_task(const AnyBinder& binder, Ring& ring) {

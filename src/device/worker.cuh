@@ -1,10 +1,11 @@
 // The kernel: one block on each SM, for the whole token loop.
 //
-// A generated kernel has kSlots, kScratchBytes, kRecordRows and dispatch(), which runs a body by number; and
-// of its logits, kVocabulary (0 if it has none), Logit and kLogitsArePolled.
+// A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kScoutSlots, kScratchBytes,
+// kRecordRows and dispatch(), which runs a body by number; and of its logits, kVocabulary (0 if it has none),
+// Logit and kLogitsArePolled.
 #pragma once
 
-#include "device/ring.cuh"
+#include "device/feeder.cuh"
 #include "device/step_end.cuh"
 #include "device/watchdog.cuh"
 
@@ -47,7 +48,7 @@ class Worker {
 
   const Arguments& arguments_;
   const WorkerRecord lists_;
-  RingCursor<Kernel> ring_;
+  typename Kernel::Ring ring_;
   Record<Kernel::kRecordRows> next_;
   int steps_done_ = 0;
 };
@@ -66,6 +67,7 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     if (blockIdx.x == 0) look_at_mailbox(arguments);
     shared.given_up = 0;
     shared.finished = 0;
+    shared.fed = 0;
   }
   __syncthreads();
   if (Thread().warp < kWarps) {
@@ -73,8 +75,13 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     Worker<Kernel>(arguments, lists).run();
   } else {
     keep_service_registers();
-    if (threadIdx.x == kTaskThreads && lists.loads > 0) feed_ring<Kernel>(arguments, lists);
-    if (threadIdx.x == kTaskThreads + kLanes) watch(arguments);
+    constexpr int kFeeders = Kernel::Ring::kFeeders;
+    const int role = static_cast<int>(threadIdx.x) / kLanes - kWarps;
+    if (threadIdx.x % kLanes != 0) return;
+    if (role < kFeeders && lists.loads > 0) feed_ring<Kernel>(arguments, lists, kFeeders == 1 ? 0 : role);
+    if (role == kFeeders) watch(arguments);
+    if constexpr (Kernel::kScoutSlots > 0)
+      if (role == kFeeders + 1 && lists.loads > 0) scout<Kernel>(arguments, lists);
   }
 }
 

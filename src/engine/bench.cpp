@@ -13,7 +13,7 @@ constexpr double kEnoughSeconds = 4;
 
 struct Run {
   double prefill_seconds = 0;
-  double decode_seconds = 0;
+  double step_seconds = 0;
   std::int64_t launches = 0;
 };
 
@@ -50,8 +50,10 @@ Run run_alone(Runner& runner, Job job, const std::stop_token& stop) {
   job.takes_prefix = false;
   job.clock = {};
   const Stopwatch clock = job.clock;
+  // The prompt's last step yields the first token.
+  const int steps = job.end - job.prompt_length - 1;
   const Update done = finish(runner, {std::move(job)}, stop).at(0);
-  return {done.prefill_seconds, clock.seconds() - done.prefill_seconds, done.launches};
+  return {done.prefill_seconds, (clock.seconds() - done.prefill_seconds) / steps, done.launches};
 }
 
 // Prompts are read one after another, so the first sequence could be finished before the last has begun. To
@@ -67,13 +69,17 @@ Run run_together(Runner& runner, std::vector<Job> jobs, const std::stop_token& s
   const std::vector<Update> begun = finish(runner, std::move(prompts), stop);
   Run run{.prefill_seconds = prefill.seconds()};
 
+  // As for one sequence, taking the seats and launching are not part of a step.
+  const int left = jobs[0].end - jobs[0].prompt_length - 1;
+  const int untimed = left > 1 ? 1 : 0;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     jobs[i].tokens.push_back(begun[i].token_ids.at(0));
     jobs[i].takes_prefix = true;
+    jobs[i].untimed = untimed;
+    jobs[i].clock = {};
   }
-  const Stopwatch decode;
   const std::vector<Update> done = finish(runner, std::move(jobs), stop);
-  run.decode_seconds = decode.seconds();
+  run.step_seconds = std::ranges::max(done, {}, &Update::decode_seconds).decode_seconds / (left - untimed);
   run.launches = launches_of(begun) + launches_of(done);
   return run;
 }
@@ -109,12 +115,11 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
   for (const Stopwatch clock; count_of(runs) < kRuns && (runs.empty() || clock.seconds() < kEnoughSeconds);)
     runs.push_back(run());
 
-  // The prompt's last step yields the first token.
   const std::int64_t steps = workload.new_tokens - 1;
   // Before position 0 there is no cache.
   const std::int64_t weights = onekernel::bytes_per_step(state_->plan->program, -1);
   const std::int64_t cache = bytes_per_step(workload.prompt_tokens + (steps - 1) / 2) - weights;
-  Benchmark result{.us_per_step = median(runs, &Run::decode_seconds) / static_cast<double>(steps) * 1e6,
+  Benchmark result{.us_per_step = median(runs, &Run::step_seconds) * 1e6,
                    .bytes_per_step = weights + workload.batch * cache,
                    .prefill_ms = median(runs, &Run::prefill_seconds) * 1e3,
                    .launches = runs.back().launches};

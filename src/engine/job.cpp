@@ -90,7 +90,7 @@ bool Job::take(const Report& report) {
     }
   }
   if (report.token != kNoToken) {
-    if (count_of(tokens) == prompt_length) {
+    if (count_of(tokens) <= prompt_length + untimed) {
       news.prefill_seconds = clock.seconds();
     } else {
       news.decode_seconds = clock.seconds() - news.prefill_seconds;

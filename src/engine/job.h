@@ -24,6 +24,7 @@ struct Job {
   std::vector<Bias> biases;
   bool takes_prefix = true;  // from the pool
   bool gives_prefix = true;
+  int untimed = 0;  // new tokens after the first, whose time counts as the prompt's
   // If set, it is no sequence but a caller who wants the back end alone. This gets pages for `end` positions.
   std::shared_ptr<std::vector<int>> loan;
 

@@ -79,7 +79,10 @@ Placement place(const ModelSource& source, const EngineOptions& options, const T
 cuda::Kernel kernel_for(const Plan& plan, const EngineOptions& options) {
   const std::filesystem::path cache = cache_dir(options);
   if (options.on_progress) options.on_progress(Phase::compile, 0, 1);
-  cuda::Kernel kernel = cuda::build_kernel(plan, cache, options.on_notice);
+  // Whoever sizes the KV cache means it for several sequences.
+  const bool expects_batches =
+      options.max_num_seqs > kMaxWidth && (options.kv_cache_tokens || options.gpu_memory_utilization);
+  cuda::Kernel kernel = cuda::build_kernel(plan, cache, options.on_notice, expects_batches);
   if (options.on_progress) options.on_progress(Phase::compile, 1, 1);
   return kernel;
 }

@@ -15,13 +15,8 @@ PoolSize size_pool(const Placement& placement, const EngineOptions& options,
   const std::int64_t most =
       grows ? std::min(least * placement.limits.max_num_seqs, kMaxPositions / kPagePositions) : least;
 
-  std::int64_t page_bytes = 0;
-  std::int64_t caches = 0;
-  for (int tensor = 0; tensor < count_of(plan.program.tensors); ++tensor) {
-    if (plan.program.tensors[tensor].role != Role::cache) continue;
-    page_bytes += plan.layout.buffers[tensor].bytes / least;
-    ++caches;
-  }
+  const std::int64_t page_bytes = cache_bytes(plan) / least;
+  const std::int64_t caches = std::ranges::count(plan.program.tensors, Role::cache, &Tensor::role);
   const std::int64_t other_bytes = plan.layout.bytes - least * page_bytes;
   const auto pages_in = [&](std::int64_t bytes) { return caches == 0 ? most : bytes / page_bytes; };
 

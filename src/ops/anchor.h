@@ -3,7 +3,7 @@
 //   Tiling tiling() const;                    how its output columns may be cut into tasks
 //   Footprint footprint(Interval) const;      what the task for those columns touches
 //   int scratch_bytes() const;                the shared memory that its GPU task needs
-//   std::int64_t exchange_bytes() const;      optional: memory in which its teams hand on partial results
+//   std::int64_t exchange_bytes() const;      optional: for each row, in which teams hand on partial results
 //   std::string device_type() const;          its GPU task: a type from ops/NAME/gpu.cuh
 //   void run(const cpu::TaskView&) const;     its CPU task, in ops/NAME/cpu.cpp
 //

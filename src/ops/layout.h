@@ -11,6 +11,8 @@ namespace onekernel {
 
 // The most tokens in a step: the rows of an mma. Every activation has this many rows.
 constexpr int kMaxWidth = 16;
+// The same in the batch kernel.
+constexpr int kBatchWidth = 64;
 
 // A packed matrix is tiles of 8 rows, one after another. A tile is blocks of 32 columns, and a block is
 // row-major, which is the order in which a warp's lanes hold it for an mma. Padding is zero.
@@ -29,6 +31,13 @@ ONEKERNEL_SHARED constexpr long long packed_index(long long row, long long colum
 
 // Elements from one row of an activation to the next: rows start on a line of 128 bytes or more.
 ONEKERNEL_SHARED constexpr long long row_pitch(long long columns) { return (columns + 63) / 64 * 64; }
+
+// In an activation of `rows` rows. The batch kernel's are blocks of 32 columns, which it copies whole.
+ONEKERNEL_SHARED constexpr long long activation_index(int rows, int token, unsigned column,
+                                                      long long columns) {
+  if (rows == kMaxWidth) return token * row_pitch(columns) + column;
+  return (column / kBlockColumns * rows + token) * kBlockColumns + column % kBlockColumns;
+}
 
 // A cache is [page][KV head][key, value][position in the page][padded head size].
 constexpr int kPagePositions = 16;
@@ -64,10 +73,11 @@ constexpr int kMatmulScratchBytes = kWarps * (kMatmulWarpBytes + kMaxStats * kMa
 constexpr int kAttentionQueries = 8;
 
 // A sequence's keys and values in the step, and those queries; then each warp's output, largest score and
-// total for half of them.
+// total for half of them; then the same of the strands so far.
 ONEKERNEL_SHARED constexpr int attention_scratch_bytes(int head_size) {
   const int padded = static_cast<int>(padded_depth(head_size));
-  return (2 * kMaxWidth + kAttentionQueries) * padded * 2 + kWarps * kAttentionQueries / 2 * (padded + 2) * 4;
+  return (2 * kMaxWidth + kAttentionQueries) * padded * 2 +
+         kWarps * kAttentionQueries / 2 * (padded + 2) * 4 + kAttentionQueries * (padded + 2 * kWarps) * 4;
 }
 
 // A long sequence is split into this many strands, whose results are merged in order. With more, a GPU of
@@ -81,10 +91,25 @@ ONEKERNEL_SHARED constexpr int attention_strands(int heads, int kv_heads) {
 ONEKERNEL_SHARED constexpr int partial_floats(int head_size) { return head_size + 2; }
 
 // What the end of a step needs, to sample and to make the next.
-constexpr int kStepEndScratchBytes = 6144;
+constexpr int kStepEndScratchBytes = 10240;
 
 // The ring's barriers and the step.
 constexpr int kControlBytes = 1024;
+
+// ---- The same in the batch kernel ----
+
+// A slot has a block for each warp, of two tiles.
+constexpr int kBatchSlotTiles = 2;
+constexpr int kBatchSlotBytes = kBatchSlotTiles * kTileRows * kWarps * kBlockColumns * 2;
+
+// One thread fills only about two such slots in a microsecond, and memory delivers three.
+constexpr int kBatchFeeders = 3;
+
+// Each warp has a queue of its own for a matmul's input, whose barriers follow the ring.
+constexpr int kInputPlaces = 3;
+constexpr int kInputBlockBytes = kBatchWidth * kBlockColumns * 2;
+constexpr int kBatchScratchBytes = kWarps * kInputPlaces * kInputBlockBytes;
+constexpr int kInputBarrierBytes = kWarps * kInputPlaces * 8;
 
 // ---- The same in the wide kernel ----
 

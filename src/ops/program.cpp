@@ -57,6 +57,15 @@ std::string numbered(std::string_view label, const std::vector<Item>& items) {
 
 }  // namespace
 
+std::int64_t exchange_bytes(const Body& body) {
+  return std::visit(
+      [](const auto& op) -> std::int64_t {
+        if constexpr (requires { op.exchange_bytes(); }) return op.exchange_bytes();
+        return 0;
+      },
+      body.anchor);
+}
+
 std::string to_string(const Program& program) {
   std::string text =
       numbered("t", program.tensors) + numbered("body ", program.bodies) + numbered("stage ", program.stages);

@@ -91,6 +91,9 @@ struct Program {
   std::map<TokenField, std::int64_t> limits;
 };
 
+// For each row of a step, or 0 if its teams exchange nothing.
+std::int64_t exchange_bytes(const Body& body);
+
 // The tensors, the bodies and the stages.
 std::string to_string(const Program& program);
 

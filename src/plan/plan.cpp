@@ -82,6 +82,13 @@ std::string to_string(const Plan& plan) {
          to_string(plan, describer_of(plan)) + describe_layout(plan);
 }
 
+std::int64_t cache_bytes(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const Stage& stage : plan.program.stages)
+    if (stage.cache >= 0) bytes += plan.layout.buffers[stage.cache].bytes;
+  return bytes;
+}
+
 std::int64_t bytes_per_step(const Program& program, std::int64_t position) {
   std::vector<std::int64_t> elements(program.tensors.size());
   for (const Stage& stage : program.stages) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ops/program.h"
+#include "plan/batch_plan.h"
 #include "plan/target.h"
 #include "plan/task_graph.h"
 #include "plan/wide_plan.h"
@@ -37,8 +38,10 @@ struct Plan : TaskGraph {
   Program program;
   Layout layout;
   int ring_slots = 0;
+  int scout_slots = 0;    // past a full ring, that a worker asks L2 for
   int scratch_bytes = 0;  // of shared memory, beside the ring
   WidePlan wide;          // without stages, prompts go through the steps
+  BatchPlan batch;        // without a ring, sequences take turns at the steps
 };
 
 // Such as `task 17 (layers.0.attention, columns 128-256)`.
@@ -46,6 +49,9 @@ std::string describe_task(const Plan& plan, int task);
 
 // The tasks, the events, each worker's lists and the layout.
 std::string to_string(const Plan& plan);
+
+// Of all its caches.
+std::int64_t cache_bytes(const Plan& plan);
 
 // The weights and cache that one step of one token at `position` needs, unpadded and each counted once.
 std::int64_t bytes_per_step(const Program& program, std::int64_t position);

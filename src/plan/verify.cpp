@@ -194,6 +194,7 @@ void verify(const Plan& plan) {
            "plan: output {} is not wholly written", name);
   verify_ring(plan);
   if (!plan.wide.stages.empty()) verify(plan.wide, plan.program);
+  if (plan.batch.exists()) verify(plan.batch, plan.program, plan);
   verify_teams(plan);
 }
 

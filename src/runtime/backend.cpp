@@ -19,8 +19,7 @@ constexpr int kPoliteRows = 1024;
 Mail mail_for(const Plan& plan, const Capacity& capacity) {
   const std::int64_t positions = capacity.positions.value_or(plan.layout.pages * kPagePositions);
   return {.positions = static_cast<int>(round_up(positions, kPagePositions)),
-          // Whole words for each 256 tokens, which the device reads together.
-          .mask_words = static_cast<int>(round_up(vocabulary_of(plan), 256) / 32)};
+          .mask_words = static_cast<int>(round_up(vocabulary_of(plan), kLogitPart) / 32)};
 }
 
 template <class T>
@@ -43,10 +42,11 @@ std::int64_t Backend::mail_bytes(const Plan& plan, const Capacity& capacity) {
          capacity.seats * (words * 4 + std::int64_t{sizeof(Bias)} * kMaxBiases);
 }
 
-Backend::Backend(const Plan& plan, const Capacity& capacity, int wide_rows)
+Backend::Backend(const Plan& plan, const Capacity& capacity, int wide_rows, int most_rows)
     : tenants_(capacity.seats),
       vocabulary_(vocabulary_of(plan)),
       wide_rows_(wide_rows),
+      most_rows_(most_rows),
       mail_(mail_for(plan, capacity)) {
   ensure(capacity.seats >= 1 && capacity.seats <= kMaxSeats, "a back end cannot have {} seats",
          capacity.seats);
@@ -145,6 +145,10 @@ bool Backend::loop_has_work() const {
   return has_news_ && std::ranges::any_of(tenants_, &Tenant::is_in_loop);
 }
 
+int Backend::rows_wanted() const {
+  return std::ranges::count_if(tenants_, &Tenant::is_in_loop) > kMaxWidth ? most_rows_ : kMaxWidth;
+}
+
 std::optional<Backend::Chunk> Backend::next_chunk() const {
   const Tenant* first = nullptr;
   for (const Tenant& tenant : tenants_)
@@ -170,7 +174,8 @@ bool Backend::start() {
   } else {
     state_.version &= ~HostState::kHalt;
     publish(mail_.box->host, state_);
-    start_loop(is_traced_);
+    loop_rows_ = rows_wanted();
+    start_loop(loop_rows_, is_traced_);
   }
   return true;
 }
@@ -190,7 +195,8 @@ bool Backend::poll(std::vector<Report>& reports) {
   if (!chunk_) {
     take_reports(reports);
     if (!is_running_) has_news_ = mail_.box->version_seen != (state_.version & ~HostState::kHalt);
-    if (is_running_ && !loop_is_due_ && (state_.version & HostState::kHalt) == 0 && next_chunk())
+    if (is_running_ && !loop_is_due_ && (state_.version & HostState::kHalt) == 0 &&
+        (next_chunk() || rows_wanted() != loop_rows_))
       announce(true);
   } else if (!is_running_) {
     finish_chunk(*chunk_, reports);

@@ -64,7 +64,8 @@ class Backend {
   // One greedy sequence, from start to end. All seats must be empty.
   void run(const Launch& launch);
 
-  // Of the token loop, each of which lasts until nothing can run or a chunk is due, and of the wide kernel.
+  // Of the token loop, each of which lasts until nothing can run or another kernel is due, and of the wide
+  // kernel.
   [[nodiscard]] std::int64_t launches() const { return launches_; }
 
   // While nothing runs: rows of an activation as the last step left them, [rows.size(), columns].
@@ -77,8 +78,8 @@ class Backend {
   static std::int64_t mail_bytes(const Plan& plan, const Capacity& capacity);
 
  protected:
-  // With `wide_rows`, it must override start_chunk().
-  Backend(const Plan& plan, const Capacity& capacity, int wide_rows = 0);
+  // With `wide_rows`, it must override start_chunk(). Its steps have up to `most_rows`.
+  Backend(const Plan& plan, const Capacity& capacity, int wide_rows = 0, int most_rows = kMaxWidth);
 
   // `memory` has mail_bytes().
   void place_mail(void* memory);
@@ -86,7 +87,7 @@ class Backend {
   [[nodiscard]] int seats() const { return count_of(tenants_); }
   [[nodiscard]] int vocabulary() const { return vocabulary_; }
 
-  virtual void start_loop(bool traced) = 0;
+  virtual void start_loop(int rows, bool traced) = 0;
   // Only with a wide plan. The spans stay as they are until it has ended.
   virtual void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages);
   // Lets the loop or the chunk go on, and says whether it still runs. It has ended if this throws.
@@ -116,6 +117,7 @@ class Backend {
   void wish(int seat, int limit);
   void announce(bool halts);
   [[nodiscard]] bool loop_has_work() const;
+  [[nodiscard]] int rows_wanted() const;
   [[nodiscard]] std::optional<Chunk> next_chunk() const;
   bool start();
   void take_reports(std::vector<Report>& reports);
@@ -125,6 +127,8 @@ class Backend {
   std::vector<Tenant> tenants_;
   int vocabulary_;
   int wide_rows_;
+  int most_rows_;
+  int loop_rows_ = kMaxWidth;
   Mail mail_{};
   HostState state_{};
   bool is_running_ = false;

@@ -75,6 +75,8 @@ struct alignas(16) Seat {
   [[nodiscard]] ONEKERNEL_SHARED int ready() const {
     return state == kRunning ? (known < limit ? known : limit) - position : 0;
   }
+  // Those that one step may take.
+  [[nodiscard]] ONEKERNEL_SHARED int offered() const { return ready() < most_rows ? ready() : most_rows; }
 };
 
 // All zeros is an empty one.
@@ -87,19 +89,19 @@ struct Batch {
 
   // Every sequence with one row to run gets it, in turns if they do not all fit. Longer ones get the rest,
   // and at least half a step. A given token's id is left as kNoToken, since the host has those.
-  ONEKERNEL_SHARED void make_step(Seats decoding, Seats reading, Step& step) {
+  ONEKERNEL_SHARED void make_step(Seats decoding, Seats reading, Step& step, int rows = kMaxWidth) {
     step.width = 0;
     int kept = 0;
-    for (Seats left = reading; left != 0 && kept < kMaxWidth / 2;) kept += seats[take(left, reader)].ready();
-    const int for_decoders = kMaxWidth - (kept < kMaxWidth / 2 ? kept : kMaxWidth / 2);
+    for (Seats left = reading; left != 0 && kept < rows / 2;) kept += seats[take(left, reader)].offered();
+    const int for_decoders = rows - (kept < rows / 2 ? kept : rows / 2);
     while (decoding != 0 && step.width < for_decoders) {
       const int seat = take(decoding, next_decoder);
-      add_rows(seat, step);
+      add_rows(seat, step, rows);
       next_decoder = (seat + 1) % kMaxSeats;
     }
-    while (reading != 0 && step.width < kMaxWidth) {
+    while (reading != 0 && step.width < rows) {
       const int seat = take(reading, reader);
-      add_rows(seat, step);
+      add_rows(seat, step, rows);
       // Else whoever gets that seat next would go before those that have waited.
       reader = step.position[step.width - 1] + 1 == seats[seat].known ? (seat + 1) % kMaxSeats : seat;
     }
@@ -143,11 +145,11 @@ struct Batch {
     return seat;
   }
 
-  ONEKERNEL_SHARED void add_rows(int index, Step& step) const {
+  ONEKERNEL_SHARED void add_rows(int index, Step& step, int rows) const {
     const Seat seat = seats[index];
-    const int end = seat.position + (seat.ready() < seat.most_rows ? seat.ready() : seat.most_rows);
+    const int end = seat.position + seat.offered();
     int row = step.width;
-    for (int position = seat.position; position < end && row < kMaxWidth; ++position, ++row) {
+    for (int position = seat.position; position < end && row < rows; ++position, ++row) {
       step.id[row] = position < seat.given ? kNoToken : seat.last;
       step.position[row] = position;
       step.seat[row] = static_cast<unsigned char>(index);

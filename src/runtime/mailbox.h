@@ -37,7 +37,7 @@ struct Scores {
 
 // A ring. The loop ends, and is started again, if the host falls so far behind.
 constexpr unsigned kReports = 4096;
-constexpr unsigned kMostReportsAtOnce = kMaxWidth + kMaxSeats;
+constexpr unsigned kMostReportsAtOnce = kBatchWidth + kMaxSeats;
 
 // One word, which a GPU looks at every few microseconds.
 struct alignas(8) HostState {
@@ -61,6 +61,9 @@ struct Mailbox {
   unsigned long long reports[kReports];  // an Outcome's word, or 0 until it is sent
   Scores scores[kReports];
 };
+
+// A GPU's sampler takes a row of logits, and of its mask, in parts of this many.
+constexpr int kLogitPart = 256;
 
 // The mailbox, and the tables that follow it, which have a row for each seat.
 struct Mail {

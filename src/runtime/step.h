@@ -64,10 +64,10 @@ enum class Purpose : unsigned char {
 // positions. Each attends to the cache below the first of them, and to them up to itself.
 struct Step {
   int width;
-  int id[kMaxWidth];
-  int position[kMaxWidth];
-  unsigned char seat[kMaxWidth];
-  Purpose purpose[kMaxWidth];
+  int id[kBatchWidth];
+  int position[kBatchWidth];
+  unsigned char seat[kBatchWidth];
+  Purpose purpose[kBatchWidth];
 };
 
 }  // namespace onekernel

@@ -5,10 +5,6 @@
 
 namespace onekernel::device::wide {
 
-// Between ordinary accesses to any memory and those of bulk copies and wgmmas. Each side of a barrier needs
-// one.
-__device__ inline void fence_proxies() { asm volatile("fence.proxy.async;" ::: "memory"); }
-
 // One arrival, after which the phase also waits for copies of so many bytes.
 __device__ inline void expect_bytes(Barrier& landed, unsigned bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&landed)), "r"(bytes)

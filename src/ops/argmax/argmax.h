@@ -17,8 +17,7 @@ struct ArgmaxParts {
 
   std::int64_t columns = 0;  // of the prologue
 
-  // A GPU warp takes one part, and a worker has 8 warps.
-  [[nodiscard]] Tiling tiling() const { return {.unit = 2, .least_units = 8}; }
+  [[nodiscard]] Tiling tiling() const { return {.unit = 2}; }
   [[nodiscard]] Footprint footprint(Interval pairs) const {
     return {.inputs = {{pairs.begin / 2 * kArgmaxPart, std::min(pairs.end / 2 * kArgmaxPart, columns)}}};
   }

@@ -35,8 +35,7 @@ struct Attention {
   }
   [[nodiscard]] int scratch_bytes() const { return attention_scratch_bytes(head_size); }
   [[nodiscard]] std::int64_t exchange_bytes() const {
-    return std::int64_t{kMaxWidth} * heads * attention_strands(heads, kv_heads) * partial_floats(head_size) *
-           4;
+    return std::int64_t{heads} * attention_strands(heads, kv_heads) * partial_floats(head_size) * 4;
   }
   [[nodiscard]] std::string device_type() const;
   void run(const cpu::TaskView& task) const;

@@ -1,5 +1,4 @@
-// An attention task. The members of its team list the step's pieces alike, and take them in turn. A piece
-// waits only for earlier ones, so no wait can cycle.
+// An attention task: the pieces that are this member's share, for each of its KV heads.
 #pragma once
 
 #include "ops/attention/piece.cuh"
@@ -16,37 +15,32 @@ struct Attention {
   static constexpr int kSharing = kHeads / kKvHeads;
 
   template <class Body, class Ring>
-  __device__ __forceinline__ static void run(const Task<Body>& task, Ring& /*ring*/) {
+  __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
     task.note_inputs_ready();  // in case it gets no piece
+    using Work = AttentionPiece<Shape, Body, Ring>;
 #pragma unroll 1
-    for (int index = task.member;; index += Body::kMembers) {
-      Queries<Shape> queries{task.begin / (kSharing * kSize), 0, 0, 0};
-      const int piece = find_piece(index, queries, task.end / (kSharing * kSize), task.thread.lane);
-      if (piece < 0) return;
-      AttentionPiece<Shape, Body>(task, queries, piece, index < Body::kMembers).run();
-    }
-  }
-
- private:
-  // Moves on to the queries that have the team's piece `index`, and returns its number among theirs, or -1
-  // past the last. It starts afresh for each piece, which leaves no registers to remember a place in.
-  __device__ static int find_piece(int index, Queries<Shape>& queries, int end_head, int lane) {
-    const Step& step = control().step;
-    const unsigned last_rows =
-        __ballot_sync(kAllLanes, lane + 1 == step.width ||
-                                     (lane + 1 < step.width && step.seat[lane] != step.seat[lane + 1]));
+    for (int kv_head = task.begin / (kSharing * kSize); kv_head < task.end / (kSharing * kSize); ++kv_head) {
+      Share<Shape, Body::kRows> share(task.member, Body::kMembers, Thread().lane);
+      // Each piece knows the first pages of the next, to fetch them ahead.
+      Piece<Shape> piece{};
+      int page = -1;
+      int first_page = -1;
 #pragma unroll 1
-    while (queries.kv_head < end_head) {
-      const int tokens = __ffs(static_cast<int>(last_rows >> queries.row));
-      queries.count = min(tokens * kSharing - queries.first, kAttentionQueries);
-      const int pieces = __shfl_sync(kAllLanes, queries.strands(), 0);
-      if (index < pieces) return index;
-      index -= pieces;
-      queries.first += queries.count;
-      if (queries.first == tokens * kSharing) queries = {queries.kv_head, queries.row + tokens, 0, 0};
-      if (last_rows >> queries.row == 0) queries = {queries.kv_head + 1, 0, 0, 0};
+      for (int count = 0;; ++count) {
+        const Thread thread;
+        const Piece<Shape> next = share.next(thread.lane);
+        const int next_page =
+            next.exists() ? Work::look_up_pages(task, thread, next, next.start().round) : -1;
+        if (count == 0) first_page = next_page;
+        if (count > 0) Work(task, ring, kv_head, piece).run(page, next_page, count == 1);
+        if (!next.exists()) break;
+        piece = next;
+        page = next_page;
+      }
+      // A batch's matmuls leave memory time to spare, which the next layer's first round can use.
+      if (Body::kRows == kBatchWidth && task.next_cache != task.cache)
+        Pages<Shape, Body, Ring>(task.next_cache, kv_head, ring).prefetch_page(first_page);
     }
-    return -1;
   }
 };
 

@@ -26,7 +26,7 @@ struct Partial {
   }
 };
 
-// The places of one query's strands. It has `count` of them, which go round and end with `own`.
+// The places of one query's `count` strands. The worker that merges them has the first `own` itself.
 template <class Shape>
 class Exchange {
   static constexpr int kFloats = partial_floats(Shape::kHeadSize);
@@ -38,59 +38,47 @@ class Exchange {
         count_(count),
         own_(own) {}
 
-  __device__ void send(int column, const Partial& partial) const {
-    float* place = places_ + own_ * kFloats;
+  __device__ void send(int strand, int column, const Partial& partial) const {
+    float* place = places_ + strand * kFloats;
     store_pair(place + column, Float32::word(partial.outputs[0]), Float32::word(partial.outputs[1]));
     if (column == 0)
       store_pair(place + Shape::kHeadSize, Float32::word(partial.top), Float32::word(partial.total));
   }
 
-  // Waits for the other strands, and adds all in order. For a whole warp, whose lanes may not all `exist`.
-  [[nodiscard]] __device__ __forceinline__ Partial gather(int column, const Partial& own, bool exists) const {
-    Partial sum;
+  // Waits for the other strands, and adds them in order. For a whole warp, whose lanes may not all `exist`.
+  __device__ __forceinline__ void gather(int column, Partial& sum, bool exists) const {
 #pragma unroll 1
-    for (int first = 0; first < count_; first += kAtOnce) {
+    for (int first = own_; first < count_; first += kAtOnce) {
       unsigned words[kAtOnce][4];
       wait_until([&] {
-        bool missing = false;
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
-          const float* place = places_ + strand(min(first + i, count_ - 1)) * kFloats;
+          const float* place = places_ + min(first + i, count_ - 1) * kFloats;
           load_relaxed<8>(words[i], place + column);
           load_relaxed<8>(words[i] + 2, place + Shape::kHeadSize);
         }
+        unsigned largest = 0;
 #pragma unroll
-        for (int i = 0; i < kAtOnce; ++i)
-          missing |= is_other(first + i) &&
-                     max(max(words[i][0], words[i][1]), max(words[i][2], words[i][3])) == kUnwritten;
-        return !missing || !exists;
+        for (int i = 0; i < 4 * kAtOnce; ++i) largest = max(largest, words[i / 4][i % 4]);
+        return largest != kUnwritten || !exists;
       });
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         if (first + i >= count_) break;
         const auto number = [&](int word) { return __uint_as_float(words[i][word]); };
-        sum.add(is_other(first + i) ? Partial{{number(0), number(1)}, number(2), number(3)} : own);
-        if (exists && is_other(first + i))
-          store_pair(places_ + strand(first + i) * kFloats + column, kUnwritten, kUnwritten);
+        sum.add({{number(0), number(1)}, number(2), number(3)});
+        if (exists) store_pair(places_ + (first + i) * kFloats + column, kUnwritten, kUnwritten);
       }
     }
-    return sum;
   }
 
   // Once all columns have gathered.
-  __device__ void clear_totals(int index) const {
-    if (is_other(index))
-      store_pair(places_ + strand(index) * kFloats + Shape::kHeadSize, kUnwritten, kUnwritten);
+  __device__ void clear_totals(int strand) const {
+    if (strand >= own_ && strand < count_)
+      store_pair(places_ + strand * kFloats + Shape::kHeadSize, kUnwritten, kUnwritten);
   }
 
  private:
-  // In rising order.
-  [[nodiscard]] __device__ int strand(int index) const {
-    if (count_ <= own_ + 1) return own_ + 1 - count_ + index;
-    return index <= own_ ? index : index + Shape::kStrands - count_;
-  }
-  [[nodiscard]] __device__ bool is_other(int index) const { return index < count_ && strand(index) != own_; }
-
   float* places_;
   int count_;
   int own_;

@@ -6,8 +6,8 @@
 namespace onekernel::ops {
 
 struct Map {
-  // A GPU thread stores two columns, and a worker has 256 threads.
-  [[nodiscard]] Tiling tiling() const { return {.unit = 32, .least_units = 16}; }
+  // A GPU warp stores 64 columns of a token. With more, a wide step's tokens would wait for each other.
+  [[nodiscard]] Tiling tiling() const { return {.unit = 32, .least_units = 2}; }
   [[nodiscard]] Footprint footprint(Interval /*columns*/) const { return {}; }
   [[nodiscard]] int scratch_bytes() const { return 0; }
   [[nodiscard]] std::string device_type() const { return "Map"; }

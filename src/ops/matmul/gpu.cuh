@@ -2,6 +2,7 @@
 // columns. The warps split the depth, so their sums meet in shared memory once for each group of tiles.
 #pragma once
 
+#include "ops/matmul/batch.cuh"
 #include "ops/matmul/input.cuh"
 
 namespace onekernel::device {
@@ -33,10 +34,8 @@ class MatmulTask {
     uint4 blocks[kWarpBlocks];
   };
 
-  // Two chains of mmas for each tile, so that neither waits for its own last result as often.
   struct Sums {
-    float first[kTiles][4] = {};
-    float second[kTiles][4] = {};
+    float of[kTiles][4] = {};
   };
 
  public:
@@ -123,8 +122,8 @@ class MatmulTask {
 #pragma unroll
     for (int i = 0; i < kWarpBlocks; ++i) {
       const uint4 block = weights.blocks[i];
-      mma(typename Body::AnchorType{}, sums.first[tile], operands.first[i], {block.x, block.y});
-      mma(typename Body::AnchorType{}, sums.second[tile], operands.second[i], {block.z, block.w});
+      mma(typename Body::AnchorType{}, sums.of[tile], operands.first[i], {block.x, block.y});
+      mma(typename Body::AnchorType{}, sums.of[tile], operands.second[i], {block.z, block.w});
     }
   }
 
@@ -175,15 +174,12 @@ class MatmulTask {
     float2* pairs = reinterpret_cast<float2*>(sums_of(task_.thread.warp)) + task_.thread.lane;
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      const auto sum = [&](int in_first, int in_second) {
-        return float2{sums.first[tile][in_first] + sums.second[tile][in_second],
-                      sums.first[tile][in_first + 1] + sums.second[tile][in_second + 1]};
-      };
+      const auto sum = [&](int from) { return float2{sums.of[tile][from], sums.of[tile][from + 1]}; };
       if constexpr (kWidth == 1) {
-        if (task_.thread.lane < 4) pairs[tile * 4] = sum(0, 2);
+        if (task_.thread.lane < 4) pairs[tile * 4] = sum(0);
       } else {
-        pairs[tile * 2 * kLanes] = sum(0, 0);
-        pairs[(tile * 2 + 1) * kLanes] = sum(2, 2);
+        pairs[tile * 2 * kLanes] = sum(0);
+        pairs[(tile * 2 + 1) * kLanes] = sum(2);
       }
     }
     settle(task_.operands, epilogue_, [&](int round) { return item_of(first, round).exists; });
@@ -222,7 +218,9 @@ struct Matmul {
   // Decoding gets code of its own, which has no loops over tokens.
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
-    if (step_width() == 1) {
+    if constexpr (Body::kRows == kBatchWidth) {
+      BatchMatmulTask<Body, kArms, Ring>(task, ring).run();
+    } else if (step_width() == 1) {
       MatmulTask<Body, kArms, 1, Ring>(task, ring).run();
     } else {
       ring = run_many(task, ring);

@@ -39,7 +39,7 @@ class MatmulInput {
 
   // One chunk as mma operands. Lane 4g + q has the eight columns from 8q on of each block, as it has those of
   // the weights: a sum does not care that both are permuted alike. The first four are for one mma, and the
-  // others for the next. A narrow step uses one operand for both, with the second four in rows 8 to 15.
+  // others for the next.
   struct Operands {
     uint4 first[kWarpBlocks];
     uint4 second[kWarpBlocks];
@@ -51,7 +51,10 @@ class MatmulInput {
     return kDepth % kSlotColumns == 0 || (chunk * kWarpBlocks + i) * kWarps + task_.thread.warp < kBlocks;
   }
 
-  __device__ explicit MatmulInput(const Task<Body>& task) : task_(task) { fetch(0); }
+  __device__ explicit MatmulInput(const Task<Body>& task, int first_token = 0)
+      : task_(task), first_token_(first_token) {
+    fetch(0);
+  }
 
   // A pass over the input, and a meeting of the warps, for each stat that the input needs.
   __device__ void take_early_stats() {
@@ -90,10 +93,20 @@ class MatmulInput {
         own().wide[token][lane / 8][lane % 8 ^ token % 2] = {upper.x, lower.x, upper.y, lower.y};
       }
     }
-#pragma unroll
-    for (int stat = Formula::kEarlyStats; stat < Formula::kStats; ++stat) accumulate(stat, batch);
-    if (again || batch + 1 < kBatches) fetch_after(batch);
+    leave(batch, again);
     __syncwarp();
+  }
+
+  // In place of stage(), for all batches of one token: calls put(column, words) for each four columns.
+  template <class Put>
+  __device__ __forceinline__ void hand_over(Put put) {
+#pragma unroll 1
+    for (int batch = 0; batch < kBatches; ++batch) {
+      settle_batch();
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) put(column(batch, row), rounded(batch, row));
+      leave(batch, false);
+    }
   }
 
   // Of the staged batch.
@@ -104,7 +117,9 @@ class MatmulInput {
 #pragma unroll
     for (int i = 0; i < kWarpBlocks; ++i) {
       if constexpr (kWidth == 1) {
-        operands.first[i] = operands.second[i] = own().narrow[chunk_in_batch][i][quad];
+        // Rows 8 to 15 may hold anything.
+        const uint4 words = operands.first[i] = own().narrow[chunk_in_batch][i][quad];
+        operands.second[i] = {words.y, words.x, words.w, words.z};
       } else {
         operands.first[i] = own().wide[token][i][2 * quad + token % 2];
         operands.second[i] = own().wide[token][i][2 * quad + 1 - token % 2];
@@ -133,6 +148,12 @@ class MatmulInput {
  private:
   [[nodiscard]] __device__ WarpScratch& own() const {
     return scratch<MatmulScratch>().warps[task_.thread.warp];
+  }
+
+  __device__ __forceinline__ void leave(int batch, bool again) {
+#pragma unroll
+    for (int stat = Formula::kEarlyStats; stat < Formula::kStats; ++stat) accumulate(stat, batch);
+    if (again || batch + 1 < kBatches) fetch_after(batch);
   }
 
   // This lane's four columns of a row, which is one chunk of one token.
@@ -169,7 +190,7 @@ class MatmulInput {
     const int width = kWidth == 1 ? 1 : step_width();
 #pragma unroll
     for (int row = 0; row < kRows; ++row)
-      sites_[row].fetch(task_.operands, row % kWidth, column(batch, row),
+      sites_[row].fetch(task_.operands, first_token_ + row % kWidth, column(batch, row),
                         row % kWidth < 4 || row % kWidth / 4 * 4 < width);
   }
 
@@ -221,6 +242,7 @@ class MatmulInput {
   }
 
   const Task<Body>& task_;
+  const int first_token_;
   Input sites_[kRows];
   float totals_[kMaxStats][kWidth] = {};
 };

@@ -81,6 +81,30 @@ TEST_P(OnBackend, EverySeatKeepsItsBitsWithLatePagesLateMasksAndPreemption) {
                 alone);
 }
 
+TEST_P(OnBackend, MoreSequencesThanAStepHasRowsKeepTheirBits) {
+  const Subjects& all = subjects();
+  std::vector<const Subject*> chosen{&all.odd};
+  if (is_real_gpu())
+    chosen.insert(chosen.end(), {&all.deep, &all.windowed_alone, &all.shared_by_ten, &all.large_heads});
+  for (const Subject* subject : chosen) {
+    const int vocabulary = vocabulary_of(plan_of(*subject, 1));
+    const auto backend = make(*subject, SeededWeights(subject->graph, 4), kManyPages, {kMaxSeats, 1024});
+    Random random(4);
+    std::vector<Job> jobs(scaled(35, 64));
+    for (Job& job : jobs)
+      job = {.prompt = random_prompt(random, random.between(1, scaled(3, 900)),
+                                     std::min(vocabulary, kAttentionIds)),
+             .new_tokens = static_cast<int>(random.between(1, scaled(2, 40))),
+             .sampling = {.logprobs = random.one_in(4) ? kNoLogprobs : 0}};
+    const std::int64_t before = backend->launches();
+    const std::vector<Result> together = run_jobs(*backend, vocabulary, jobs, {.pages = kManyPages});
+    // The step kernel takes over once few are left.
+    EXPECT_GE(backend->launches() - before, scaled(1, 2));
+    expect_same(together,
+                run_jobs(*backend, vocabulary, jobs, {.seats = scaled(kMaxWidth, 1), .pages = kManyPages}));
+  }
+}
+
 TEST_P(OnBackend, LongSequencesThatSharePagesHaveTheBitsOfThoseThatDoNot) {
   const Subject& subject = subjects().shared_by_three;
   const int vocabulary = kSharedByThree.heads * kSharedByThree.size;

@@ -51,6 +51,25 @@ Graph counter_graph() {
   return with_logits(graph, logits);
 }
 
+Graph odd_graph() {
+  constexpr DType kType = DType::float16;
+  constexpr std::int64_t kIds = 139;
+  Graph graph;
+  const auto weight = [&](Dims dims) {
+    return graph.weight(fmt::format("odd{}", graph.size()), std::move(dims), kType);
+  };
+  const auto linear = [&](Value x, std::int64_t rows) {
+    const Value product = graph.matmul(x, weight({rows, graph[x].type.columns()}));
+    return graph.apply(Math::add, product, weight({rows}));
+  };
+  const Value x = graph.gather(weight({kIds, 21}), graph.input(TokenField::id));
+  const Value centred = rms_norm(graph, graph.apply(Math::subtract, x, mean(graph, x)), weight({21}), 0.01F);
+  const Value gate = graph.apply(Math::tanh, linear(centred, 32));
+  const Value gated = graph.apply(Math::multiply, gate, linear(centred, 32));
+  const Value logits = graph.cast(linear(gated, kIds), DType::float32);
+  return with_logits(graph, logits);
+}
+
 Target target_of(const Subject& subject) {
   return gpu_target(is_emulated() ? subject.workers
                                   : std::min(subject.workers_on_gpu, cuda::find_gpu().target.workers));
@@ -64,9 +83,10 @@ void compile_all() {
   std::vector<std::string> sources;
   for (const Subject* subject :
        {&all.shared_by_three, &all.windowed_alone, &all.shared_by_ten, &all.large_heads, &all.decoder,
-        &all.counted_decoder, &all.few_ids, &all.many_ids, &all.counter})
-    sources.push_back(
-        cuda::generate_source(compile(subject->graph, target_of(*subject), 1, subject->tuning)));
+        &all.counted_decoder, &all.few_ids, &all.many_ids, &all.counter, &all.odd, &all.deep}) {
+    const Plan plan = compile(subject->graph, target_of(*subject), 1, subject->tuning);
+    for (const int rows : {kMaxWidth, kBatchWidth}) sources.push_back(cuda::generate_source(plan, rows));
+  }
   compile_kernels(KernelKind::step, sources);
 }
 
@@ -75,17 +95,27 @@ void compile_all() {
 const Subjects& subjects() {
   constexpr DecoderShape kSmall{
       .layers = 1, .hidden = 40, .intermediate = 48, .vocabulary = 300, .tied = false};
+  constexpr DecoderShape kDeep{.hidden = 1312,
+                               .heads = 16,
+                               .kv_heads = 4,
+                               .head_size = 128,
+                               .intermediate = 4608,
+                               .vocabulary = 20'000,
+                               .head_norm = true};
   constexpr Tuning kCounted{.poll_limit_bytes = 0};
   static const Subjects all{
       .shared_by_three = {attention_graph(kSharedByThree), 3},
       .windowed_alone = {attention_graph(kWindowedAlone), 1, 1},
-      .shared_by_ten = {attention_graph({.heads = 10, .size = 4, .window = 19}), 2, 132, kCounted},
-      .large_heads = {attention_graph({.size = 160, .window = 150, .soft_cap = 5})},
+      .shared_by_ten = {attention_graph({.heads = 10, .size = 4, .window = 19, .has_logits = true}), 2, 132,
+                        kCounted},
+      .large_heads = {attention_graph({.size = 160, .window = 150, .soft_cap = 5, .has_logits = true})},
       .decoder = {decoder_graph(kSmall), 4},
       .counted_decoder = {decoder_graph(kSmall), 2, 7, kCounted},
       .few_ids = {table_graph(kFewIds, DType::float32), 3},
       .many_ids = {table_graph(kManyIds, DType::bfloat16)},
       .counter = {counter_graph()},
+      .odd = {odd_graph(), 2, 5},
+      .deep = {decoder_graph(kDeep), 3},
   };
   return all;
 }
@@ -102,7 +132,10 @@ MakeBackend OnBackend::maker(const Capacity& capacity, int wait_limit_ms) {
     if (GetParam() == Device::cpu) return cpu::make_backend(plan, weights, {.capacity = capacity});
     if (is_real_gpu()) [[maybe_unused]]
       static const bool compiled = (compile_all(), true);
-    const cuda::Kernel kernel{.cubin = kernel_image(KernelKind::step, cuda::generate_source(*plan))};
+    const auto image = [plan](int rows) {
+      return kernel_image(KernelKind::step, cuda::generate_source(*plan, rows));
+    };
+    const cuda::Kernel kernel{.cubin = image(kMaxWidth), .batch_cubin = [=] { return image(kBatchWidth); }};
     return cuda::make_backend(plan, kernel, weights, {std::chrono::milliseconds(wait_limit_ms), capacity});
   };
 }

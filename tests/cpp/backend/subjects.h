@@ -46,11 +46,15 @@ struct Subjects {
   Subject few_ids;
   Subject many_ids;
   Subject counter;
+  // Matmuls with stats before them and with a plain input, whose ends lie inside a tile and a block.
+  Subject odd;
+  Subject deep;  // too large for the emulator
 };
 const Subjects& subjects();
 
 constexpr AttentionShape kSharedByThree{.heads = 3, .size = 12, .dtype = DType::float16, .has_logits = true};
-constexpr AttentionShape kWindowedAlone{.heads = 2, .kv_heads = 2, .window = 300, .dtype = DType::float16};
+constexpr AttentionShape kWindowedAlone{
+    .heads = 2, .kv_heads = 2, .window = 300, .dtype = DType::float16, .has_logits = true};
 
 enum class Device : std::uint8_t { cpu, gpu };
 inline auto both_devices() { return ::testing::Values(Device::cpu, Device::gpu); }

@@ -122,7 +122,7 @@ TEST(Stall, IsBlamedOnTheEarliestTaskThatWasStuck) {
   const Plan plan = compile(decoder_graph(), gpu_target(3), 1);
   const int last = static_cast<int>(plan.tasks.size()) - 1;
   EXPECT_THAT(cuda::describe_stall(plan, std::vector{device::kBetweenSteps, last, last - 1}),
-              HasSubstr(describe_task(plan, last - 1) + " on worker 2 waited for columns 0-601 of "));
+              HasSubstr(describe_task(plan, last - 1) + " on worker 2 waited for columns 512-601 of "));
 }
 
 }  // namespace

@@ -117,5 +117,6 @@ BUILTIN unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsign
 BUILTIN int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 BUILTIN int __ffs(int bits) { return __builtin_ffs(bits); }
 BUILTIN int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+BUILTIN int __clzll(long long bits) { return __builtin_clzll(bits); }
 BUILTIN int __popc(unsigned bits) { return __builtin_popcount(bits); }
 BUILTIN int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <map>
 #include <span>
+#include <utility>
 
 // NOLINTBEGIN(*-avoid-c-arrays)
 namespace emulator {
@@ -55,8 +56,8 @@ struct BulkCopy {
   unsigned bytes;
 };
 
-std::map<const unsigned long long*, BulkCopy>& bulk_copies() {
-  static std::map<const unsigned long long*, BulkCopy> under_way;
+std::multimap<const unsigned long long*, BulkCopy>& bulk_copies() {
+  static std::multimap<const unsigned long long*, BulkCopy> under_way;
   return under_way;
 }
 
@@ -147,8 +148,9 @@ void start_bulk_copy(void* to, const void* from, unsigned bytes, unsigned long l
     fault("a bulk copy is misaligned");
   if (!is_allocated(static_cast<const char*>(from), bytes) || !is_allocated(static_cast<char*>(to), bytes))
     fault("a bulk copy is out of bounds");
-  if (!bulk_copies().emplace(&landed, BulkCopy{to, from, bytes}).second)
-    fault("two bulk copies share a barrier");
+  bulk_copies().emplace(&landed, BulkCopy{to, from, bytes});
+  if (std::cmp_greater(bulk_copies().count(&landed), std::bit_cast<Barrier>(landed).pending))
+    fault("a barrier has more bulk copies than it expects");
   std::memset(to, kPoison, bytes);
 }
 

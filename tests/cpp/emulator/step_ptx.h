@@ -121,13 +121,18 @@ using emulator::init_barrier;
 using emulator::test_wait;
 inline bool try_wait(Barrier& barrier, unsigned parity) { return test_wait(barrier, parity); }
 inline void fence_for_copies() {}
+inline void fence_proxies() {}
+inline unsigned zero_after(unsigned /*words_read*/) { return 0; }
 
 inline void arrive_as_warp(Barrier& barrier, unsigned /*words_read*/) {
   __syncwarp();
   if (emulator::lane() == 0) emulator::arrive(barrier);
 }
 
+inline void arrive_after(Barrier& barrier, unsigned /*words_read*/) { emulator::arrive(barrier); }
+
 inline unsigned long long streaming_policy() { return 0; }
+inline unsigned long long sharing_policy() { return 0; }
 inline void start_bulk_copy(void* to, const void* from, unsigned bytes, Barrier& landed,
                             unsigned long long /*policy*/) {
   emulator::start_bulk_copy(to, from, bytes, landed);

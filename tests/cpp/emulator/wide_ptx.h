@@ -21,8 +21,6 @@ inline unsigned shared_address(const void* pointer) {
   return static_cast<const char*>(pointer) - emulator::running.shared + emulator::kFirstSharedAddress;
 }
 
-inline void fence_proxies() {}
-
 // A block begins with these.
 inline void init_barrier(Barrier& barrier, int arrivals) {
   emulator::begin_wide_block();

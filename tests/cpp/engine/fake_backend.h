@@ -39,7 +39,7 @@ class FakeBackend final : public Backend {
   double plain_read_seconds(std::int64_t /*bytes*/) override { throw std::logic_error("it has no memory"); }
 
  private:
-  void start_loop(bool /*traced*/) override {}
+  void start_loop(int /*rows*/, bool /*traced*/) override {}
   void reset_loop() override { loop_ = std::make_unique<cpu::TokenLoop>(mail(), vocabulary()); }
   std::vector<TaskTimes> read_trace() override { return {}; }
 

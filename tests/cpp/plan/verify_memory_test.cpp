@@ -105,7 +105,8 @@ TEST_F(Corrupted, PollingThatTheMarkCannotServeIsRefused) {
 }
 
 TEST_F(Corrupted, ACountedEventTurnedPolledIsRefused) {
-  plan.events[task_of<ops::ArgmaxParts>().waits[0]].hand_off = HandOff::polled;
+  // This one reads what two workers wrote.
+  plan.events[task_of<ops::ArgmaxParts>(1).waits[0]].hand_off = HandOff::polled;
   EXPECT_TRUE(refused("no counted event"));
 }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import ctypes
 import json
 import random
 
@@ -111,6 +112,12 @@ async def load(client, cases, seeds):
         await asyncio.gather(*(work() for _ in range(CLIENTS)))
 
 
+def without_huge_pages():
+    """The kernel may give a heap one at any time, which would look like a leak of 2 MiB."""
+    set_thp_disable = 41
+    ctypes.CDLL(None).prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
 @pytest.mark.parametrize("count", [400, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_a_soak_has_no_wrong_token_no_leaked_page_and_flat_memory(tiny_folder, device, count):
     # What each request gives alone, with no prefix hit and room to spare.
@@ -119,7 +126,7 @@ def test_a_soak_has_no_wrong_token_no_leaked_page_and_flat_memory(tiny_folder, d
         cases = [(path, body, summary([calm.post(path, **body)])) for path, body in requests]
 
     flags = ["--device", device, "--threads", 1, "--kv-cache-tokens", 2 * CONTEXT, "--max-num-seqs", 16]
-    with command(tiny_folder, *flags) as client:
+    with command(tiny_folder, *flags, preexec_fn=without_huge_pages) as client:
         memory = []
         for quarter in range(4):
             asyncio.run(load(client, cases, iter(range(quarter, count, 4))))

@@ -1,0 +1,148 @@
+// Weights depend on nothing, so they are copied as far ahead of the tasks as the ring has free slots: across
+// stages, layers and steps.
+#pragma once
+
+#include "device/ring.cuh"
+
+namespace onekernel::device {
+
+// Goes through a worker's loads a slot's worth at a time, and round again for the next step.
+template <class Ring>
+class LoadCursor {
+ public:
+  __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker)
+      : load_(fetch(arguments, worker, 0)) {
+    fetch_next(arguments, worker);
+  }
+
+  // Past the last tile, a slot gets only what its barrier needs to see a copy.
+  __device__ void copy(const Arguments& arguments, const Ring& to) const {
+#pragma unroll
+    for (unsigned i = 0; i < Ring::kTiles; ++i) {
+      const bool exists = i == 0 || tile_ + i < load_.tiles;
+      start_bulk_copy(to.data() + i * Ring::kTileBytes / sizeof(uint4), address(arguments, exists ? i : 0),
+                      exists ? bytes() : sizeof(uint4), control().full[to.slot], streaming_policy());
+    }
+  }
+  [[nodiscard]] __device__ const char* address(const Arguments& arguments, unsigned tile = 0) const {
+    return arguments.memory + static_cast<unsigned long long>(load_.offset) * kOffsetUnit +
+           static_cast<unsigned long long>(tile_ + tile) * load_.tile_bytes + along_;
+  }
+  [[nodiscard]] __device__ unsigned bytes() const { return min(load_.tile_bytes - along_, Ring::kTileBytes); }
+  [[nodiscard]] __device__ int queue_depth() const { return load_.queue_depth; }
+
+  __device__ void advance(const Arguments& arguments, const WorkerRecord& worker) {
+    const unsigned group = tile_ / kGroupTiles * kGroupTiles;
+    if (tile_ += Ring::kTiles; tile_ < min(group + kGroupTiles, load_.tiles)) return;
+    if (along_ += Ring::kTileBytes; along_ < load_.tile_bytes) {
+      tile_ = group;
+      return;
+    }
+    along_ = 0;
+    if (tile_ < load_.tiles) return;
+    tile_ = 0;
+    load_ = next_;
+    fetch_next(arguments, worker);
+  }
+
+ private:
+  __device__ static LoadRecord fetch(const Arguments& arguments, const WorkerRecord& worker, int index) {
+    unsigned words[4];
+    load_constant<16>(words, arguments.loads + worker.first_load + index);
+    return {words[0], words[1], words[2], static_cast<int>(words[3])};
+  }
+  __device__ void fetch_next(const Arguments& arguments, const WorkerRecord& worker) {
+    if (++next_index_ == worker.loads) next_index_ = 0;
+    next_ = fetch(arguments, worker, next_index_);
+  }
+
+  LoadRecord load_;
+  LoadRecord next_;
+  int next_index_ = 0;
+  unsigned tile_ = 0;
+  unsigned along_ = 0;
+};
+
+// The most copies in flight for a feeder whose tasks have slots to go on with. That nearly fills the memory's
+// queues, and leaves the rest to the workers that the others are waiting for.
+constexpr int kAheadDepth = 2;
+
+// One thread, until the tasks have finished. Feeders take the slots in turn. Going round its own, `read` is
+// the first that the tasks have not handed back, `landing` the first whose copy is in flight, and `head` the
+// next to fill.
+template <class Kernel>
+__device__ __forceinline__ void feed_ring(const Arguments& arguments, const WorkerRecord& worker,
+                                          int feeder) {
+  using Ring = RingCursor<Kernel>;
+  Ring read{feeder};
+  Ring landing{feeder};
+  Ring head{feeder};
+  int taken = 0;
+  int in_flight = 0;
+  unsigned fed = 0;
+  LoadCursor<Ring> next(arguments, worker);
+  const auto skip = [&](int slots) {
+#pragma unroll 1
+    for (int i = 0; i < slots; ++i) next.advance(arguments, worker);
+  };
+  skip(feeder);
+  while (!control().finished) {
+    const bool is_full = taken == Kernel::kSlots / Ring::kFeeders;
+    if (taken < next.queue_depth() || (!is_full && in_flight < kAheadDepth)) {
+      next.copy(arguments, head);
+      ++in_flight;
+      ++taken;
+      if constexpr (Kernel::kScoutSlots > 0) control().fed = 2 * ++fed + (taken == Kernel::kSlots ? 1 : 0);
+      head.advance(Ring::kFeeders);
+      skip(Ring::kFeeders);
+      continue;
+    }
+    const bool landed = in_flight > 0 && test_wait(control().full[landing.slot], landing.parity);
+    Barrier& empty = control().empty[read.slot];
+    if (taken > in_flight && (is_full ? try_wait(empty, read.parity) : test_wait(empty, read.parity))) {
+      --taken;
+      read.advance(Ring::kFeeders);
+    }
+    if (landed) {
+      --in_flight;
+      landing.advance(Ring::kFeeders);
+    }
+  }
+  // A copy must not land in shared memory that the block has given up. This waits on memory alone.
+  for (; in_flight > 0; --in_flight, landing.advance(Ring::kFeeders))
+    while (!try_wait(control().full[landing.slot], landing.parity)) {
+    }
+}
+
+// A little more than an H100's memory takes for a slot of every worker. Any quicker, and hand-offs would
+// queue behind the scouts.
+constexpr unsigned kScoutPaceNs = 700;
+
+// One thread. A stall that outlasts the ring would leave memory idle, so it then asks L2 for the next few
+// slots. It goes on until the feeder has caught up.
+template <class Kernel>
+__device__ __forceinline__ void scout(const Arguments& arguments, const WorkerRecord& worker) {
+  LoadCursor<RingCursor<Kernel>> next(arguments, worker);
+  unsigned passed = 0;  // counted as Control::fed is
+  unsigned seen = 0;
+  auto due = static_cast<unsigned>(nanoseconds());
+  while (!control().finished) {
+    const unsigned fed = control().fed;
+    const int lead = static_cast<int>(passed - (fed & ~1U)) / 2;
+    const auto now = static_cast<unsigned>(nanoseconds());
+    if (lead <= 0 && fed != seen) due = now + kScoutPaceNs;
+    seen = fed;
+    if (lead >= 0) {
+      if (lead >= Kernel::kScoutSlots || (lead == 0 && fed % 2 == 0) || static_cast<int>(now - due) < 0) {
+        __nanosleep(40);
+        continue;
+      }
+      prefetch(next.address(arguments), next.bytes());
+      due = (now - due > kScoutPaceNs ? now : due) + kScoutPaceNs;
+    }
+    next.advance(arguments, worker);
+    passed += 2;
+  }
+}
+
+}  // namespace onekernel::device
