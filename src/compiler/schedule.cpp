@@ -14,12 +14,12 @@ constexpr std::int64_t kLightTaskBytes = kSlotBytes;
 constexpr std::int64_t kSmallTaskBytes = std::int64_t{6} * kSlotBytes;
 int queue_depth_of(const Load& load) { return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 3 : 4; }
 
-// Likewise. With more, a worker that is ahead takes memory from those that are waited for.
+// Likewise. With a ring, these last through a batch's attention. More would crowd its pages out of L2.
 int scout_slots_of(const Plan& plan) {
   std::int64_t excess = 0;
   for (const Worker& worker : plan.workers)
     for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;
-  return excess > 0 ? 5 : 0;
+  return excess > 0 ? 9 : 0;
 }
 
 Load load_of(const Plan& plan, int index) {

@@ -55,7 +55,7 @@ class Pages {
     }
   }
 
-  // Once the last fetch has been used.
+  // Before they are fetched.
   __device__ void expect(int ahead) const {
     if constexpr (kPlaces <= 0) prefetch_page(ahead);
   }

@@ -71,10 +71,13 @@ class AttentionPiece {
       thread_ = Thread();
       const bool more = at.strand < piece_.end;
       int ahead = -1;
+      bool goes_on = false;
       if (more) {
         const Place next = piece_.after(at);
         ahead = next.strand < piece_.end ? look_up_pages(task_, thread_, piece_, next.round) : next_page;
+        if (at.strand == strand) pages_.expect(page);
         pages_.fetch(thread_, page, ahead);
+        goes_on = next.strand == at.strand;
       }
       if (strand < 0) {
         run_prologues(fresh_page);
@@ -92,7 +95,8 @@ class AttentionPiece {
       if (!more) break;
       strand = at.strand;
       page = ahead;
-      pages_.expect(ahead);
+      // Long strands keep memory busy anyway, and two rounds of them would not fit in L2.
+      if (!goes_on) pages_.expect(ahead);
       attend(softmax, at.round);
     }
     if (piece_.merges() && piece_.strands() > 1) finish();
