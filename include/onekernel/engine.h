@@ -22,6 +22,24 @@ enum class Device : std::uint8_t { automatic, cuda, cpu };
 // The slow parts of starting an engine.
 enum class Phase : std::uint8_t { compile, load };
 
+// In place of a draft's folder: tokens are proposed from where the last ones occurred before.
+inline constexpr const char* kNgram = "ngram";
+
+// Drafts propose a tree of tokens, and the model verifies it in one step.
+struct Speculation {
+  // Folders that load_draft takes, at most three, and kNgram. Their tokens must mean what the model's do.
+  std::vector<std::string> drafts;
+  // The most in a tree, the last chosen token included: 2 to 32. By default 16 on a GPU and 8 on the CPU.
+  std::optional<int> nodes;
+  int depth = 5;     // the most tokens on a path that are proposed: 1 to 8
+  int branches = 4;  // the most that a draft proposes after one node: 1 to 4, of which 1 gives a chain
+  // Whether the depth follows measured acceptance and times, down to none.
+  bool adapts = true;
+  // SpecInfer's multi-step speculative sampling, for a single draft model. Tokens keep their distribution,
+  // but are not those that a seed gives without a draft.
+  bool multi_step = false;
+};
+
 struct EngineOptions {
   // `automatic` takes the GPU if it can run the model, and tells `on_notice` what it chose.
   Device device = Device::automatic;
@@ -50,6 +68,8 @@ struct EngineOptions {
   std::optional<double> gpu_memory_utilization;
   // Whether a prompt reuses the cache of earlier tokens that it begins with. The results are the same.
   bool enable_prefix_caching = true;
+
+  Speculation speculation;
 };
 
 struct SamplingParams {
@@ -97,6 +117,8 @@ struct Completion {
   std::int64_t launches = 0;              // that it ran in
   std::vector<Logprobs> prompt_logprobs;  // for the prompt's tokens from the second on, if asked for
   std::int64_t cached_tokens = 0;         // of the prompt, which did not have to run
+  std::int64_t draft_tokens = 0;          // that were proposed and verified
+  std::int64_t accepted_tokens = 0;       // of those, each of which saved a step
 };
 
 // Gets each new token on the calling thread, while the device goes on. Returning false ends generation.
@@ -114,6 +136,7 @@ struct Workload {
   std::int64_t batch = 1;  // sequences, each with a prompt of its own; a step gives each a token
   double temperature = 0;
   double top_p = 1;
+  bool speculates = true;  // with the engine's drafts, a step is then a whole round of the full depth
 };
 
 struct Benchmark {
@@ -122,6 +145,8 @@ struct Benchmark {
   std::int64_t bytes_per_step = 0;  // at the mean position: the weights, and each sequence's cache
   double prefill_ms = 0;            // until every sequence has its first token
   std::int64_t launches = 0;        // in one call
+  double tokens_per_step = 1;       // of each sequence
+  double verify_us = 0;             // of a round, the model's step over the trees, on the device's clock
 };
 
 struct Trace {
@@ -155,6 +180,10 @@ struct Stats {
   std::int64_t generated_tokens = 0;
   // The device's last failure, until a step succeeds again.
   std::optional<std::string> failure;
+  // Of speculation, since the engine started.
+  std::int64_t trees = 0;
+  std::int64_t draft_tokens = 0;
+  std::int64_t accepted_tokens = 0;
 };
 
 // Several threads may use an engine. Their calls of `generate` run as a batch, with any requests of a Queue.

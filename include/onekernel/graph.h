@@ -57,8 +57,8 @@ constexpr int arity(Math math) { return math < Math::add || math == Math::log ? 
 
 enum class Reduction : std::uint8_t { sum, max };
 
-// What a step knows about each of its tokens.
-enum class TokenField : std::uint8_t { id, position };
+// What a step knows about each of its tokens. The last is for Graph::carried.
+enum class TokenField : std::uint8_t { id, position, carry };
 
 // The primitives. Graph's methods say what each computes.
 namespace prim {
@@ -117,6 +117,9 @@ struct Node {
   }
 };
 
+// Graph::carried is a lookup in a weight of this name, which the engine keeps and no source is asked for.
+inline constexpr const char* kCarried = "(carried)";
+
 // Each method checks its operands, and throws an InputError that names the primitive and the shapes.
 // Axes count within `dims`, from the end when negative.
 class Graph {
@@ -147,6 +150,9 @@ class Graph {
   Value reduce(Reduction reduction, Value x);
   // Row `index` of a matrix [rows, columns] for each token. `index` is an input.
   Value gather(Value matrix, Value index);
+  // [tokens, columns], only in a draft: the output kFeatures of the token before each. That is the target's
+  // where it has run that token, and else the draft's own.
+  Value carried(std::int64_t columns, DType dtype);
   // x [tokens, K] times the transpose of a matrix [N, K], in the matrix's dtype: x is rounded to it.
   // Unless that is float16, a factor of x that is one number a token may be applied after the product,
   // so the product without it must fit in float32.

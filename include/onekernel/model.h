@@ -26,6 +26,8 @@ class WeightSource {
 // The outputs that an engine needs from a graph: float32 [tokens, vocabulary], and its argmax.
 inline constexpr const char* kLogits = "logits";
 inline constexpr const char* kNextToken = "next_token";
+// What a draft may read with Graph::carried. Its target and it then both have this output.
+inline constexpr const char* kFeatures = "features";
 
 struct Model {
   std::string architecture;
@@ -51,5 +53,16 @@ struct LoadOptions {
 // Reads a Hugging Face folder's configuration and tensor headers, and checks one against the other. The
 // weights themselves stay on disk until an engine streams them. Throws InputError.
 Model load_model(const std::filesystem::path& folder, const LoadOptions& options = {});
+
+// A model that proposes tokens for a larger one, its target.
+struct Draft {
+  Model model;
+  // The target's id for each column of its logits. Empty if the columns are the ids.
+  std::vector<std::int32_t> token_ids;
+};
+
+// Reads a folder that load_model takes, or an EAGLE-3 head. A head reads the target's hidden states, so
+// `target` then gains the output kFeatures and the weights for it. Throws InputError.
+Draft load_draft(const std::filesystem::path& folder, Model& target, const LoadOptions& options = {});
 
 }  // namespace onekernel

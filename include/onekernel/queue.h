@@ -23,6 +23,8 @@ struct Update {
   std::int64_t launches = 0;
   double prefill_seconds = 0;
   double decode_seconds = 0;
+  std::int64_t draft_tokens = 0;
+  std::int64_t accepted_tokens = 0;
 };
 
 // Requests start in the order that the engine got them. Threads may share a queue, and only the `wait`

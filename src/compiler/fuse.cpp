@@ -87,9 +87,14 @@ class Fuser {
 
   // A table is packed like any matrix, so a head that is tied to it finds the same tensor.
   int table(const Node& gather) {
+    const TokenField field = graph_[gather.inputs[1]].as<prim::Input>()->field;
+    if (field == TokenField::carry)
+      return program_.carried = intern(program_.tensors, Tensor{.name = kCarried,
+                                                                .role = Role::cache,
+                                                                .dtype = gather.type.dtype,
+                                                                .columns = row_pitch(gather.type.columns())});
     const std::int64_t rows = graph_[gather.inputs[0]].type.dims[0];
-    std::int64_t& limit =
-        program_.limits.try_emplace(graph_[gather.inputs[1]].as<prim::Input>()->field, rows).first->second;
+    std::int64_t& limit = program_.limits.try_emplace(field, rows).first->second;
     limit = std::min(limit, rows);
     return matrix(gather.inputs[0], {IndexMap{}}, rows);
   }

@@ -206,6 +206,11 @@ Value Graph::gather(Value matrix, Value index) {
   return add(prim::Gather{}, {matrix, index}, {table.dtype, true, {table.dims[1]}});
 }
 
+Value Graph::carried(std::int64_t columns, DType dtype) {
+  const Value table = weight(kCarried, {1, columns}, dtype);
+  return gather(table, input(TokenField::carry));
+}
+
 Value Graph::matmul(Value x, Value matrix) {
   const Type& weights = matrix_type(*this, matrix, "matmul");
   const Type& rows = (*this)[x].type;

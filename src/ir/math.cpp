@@ -14,6 +14,9 @@ std::string_view name_of(Math math) {
 
 std::string_view name_of(Reduction reduction) { return reduction == Reduction::sum ? "sum" : "max"; }
 
-std::string_view name_of(TokenField field) { return field == TokenField::id ? "id" : "position"; }
+std::string_view name_of(TokenField field) {
+  if (field == TokenField::carry) return "carry";
+  return field == TokenField::id ? "id" : "position";
+}
 
 }  // namespace onekernel

@@ -89,6 +89,7 @@ struct Program {
   // Lookups are indirect reads. They are in bounds if each field stays below its limit here, which the
   // engine must check.
   std::map<TokenField, std::int64_t> limits;
+  int carried = -1;  // the cache that Graph::carried reads, which is filled between steps
 };
 
 // For each row of a step, or 0 if its teams exchange nothing.
