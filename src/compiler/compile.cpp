@@ -1,6 +1,8 @@
 // The passes, in order.
 #include "compiler/compile.h"
 
+#include <algorithm>
+
 #include "compiler/fuse.h"
 #include "compiler/passes.h"
 #include "compiler/rewrites.h"
@@ -26,8 +28,12 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
 }
 
 Plan with_pages(Plan plan, std::int64_t pages, const Tuning& tuning) {
-  plan.layout = {};
-  lay_out(plan, pages, tuning);
+  const auto lay_out_again = [&](Plan& own) {
+    own.layout = {.spare_pages = plan.trees ? kSparePages : 0};
+    lay_out(own, pages, tuning);
+  };
+  lay_out_again(plan);
+  std::ranges::for_each(plan.drafts, lay_out_again);
   verify(plan);
   return plan;
 }

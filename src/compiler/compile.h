@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/tuning.h"
-#include "onekernel/graph.h"
+#include "onekernel/model.h"
 #include "plan/plan.h"
 
 namespace onekernel {
@@ -13,5 +13,8 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
 // The same plan with caches of another size, which changes only its layout. `tuning` is what it was made
 // with.
 Plan with_pages(Plan plan, std::int64_t pages, const Tuning& tuning = {});
+
+// The same plan with trees, and with a plan for each draft. Throws InputError if a draft does not fit it.
+Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning = {});
 
 }  // namespace onekernel

@@ -20,11 +20,11 @@ void check_gpu_runs(const Stage& stage, const Body& body) {
 
 }  // namespace
 
-void fit_target(Plan& plan) {
+void fit_target(Plan& plan, int least_scratch) {
   const Target& target = plan.target;
   require(target.workers >= 1, "target {} has no workers", target.architecture);
   if (!target.is_gpu()) return;
-  plan.scratch_bytes = kStepEndScratchBytes;
+  plan.scratch_bytes = least_scratch;
   for (const Stage& stage : plan.program.stages) {
     const Body& body = plan.program.bodies[stage.body];
     check_gpu_runs(stage, body);

@@ -39,7 +39,8 @@ void lay_out(Plan& plan, std::int64_t pages, const Tuning& tuning) {
   const std::vector<Tensor>& tensors = plan.program.tensors;
   layout.pages = pages;
   for (const Tensor& tensor : tensors)
-    layout.buffers.push_back({.bytes = bytes_of(tensor, pages), .polled = is_polled(plan, tensor, tuning)});
+    layout.buffers.push_back(
+        {.bytes = bytes_of(tensor, pages + layout.spare_pages), .polled = is_polled(plan, tensor, tuning)});
 
   const auto place = [&](Role role, bool polled) {
     for (int i = 0; i < count_of(tensors); ++i) {

@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "compiler/passes.h"
+#include "onekernel/model.h"
 
 namespace onekernel {
 namespace {
@@ -39,6 +40,9 @@ void plan_wide(Plan& plan, const Tuning& tuning) {
   WidePlan wide{.rows = static_cast<int>(round_up(tuning.wide_rows, kWidePatchTokens)),
                 .offsets = std::vector<std::int64_t>(program.tensors.size(), -1)};
   std::vector<int> last_reader(program.tensors.size(), -1);
+  // A draft reads a target's features later.
+  if (program.carried < 0 && program.outputs.contains(kFeatures))
+    last_reader[program.outputs.at(kFeatures)] = count_of(program.stages);
   std::int64_t most_staged = 0;
   for (int index = count_of(program.stages) - 1; index >= 0; --index) {
     const Stage& stage = program.stages[index];

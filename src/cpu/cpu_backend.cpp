@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <deque>
 #include <limits>
 
 #include "base/check.h"
-#include "base/convert.h"
-#include "cpu/executor.h"
-#include "cpu/memory.h"
+#include "cpu/resident.h"
 #include "cpu/token_loop.h"
 
 namespace onekernel::cpu {
@@ -19,50 +18,25 @@ namespace {
 constexpr int kMaxStreams = 8;
 constexpr int kReadsEach = 6;  // every other one with prefetching
 
-std::int64_t weight_bytes(const Plan& plan) {
-  std::int64_t end = 0;
-  for (int tensor = 0; tensor < count_of(plan.program.tensors); ++tensor) {
-    const Role role = plan.program.tensors[tensor].role;
-    const Buffer& buffer = plan.layout.buffers[tensor];
-    if (role == Role::vector || role == Role::matrix) end = std::max(end, buffer.offset + buffer.bytes);
-  }
-  return end;
-}
-
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(std::shared_ptr<const Plan> plan, const WeightSource& weights, const Options& options,
+  CpuBackend(std::shared_ptr<const Plan> plan, const Weights& weights, const Options& options,
              const LoadProgress& progress)
       : Backend(*plan, options.capacity),
         team_(options.shuffle_seed ? 1 : count_of(plan->workers)),
         plan_(std::move(plan)),
         instructions_(options.instructions),
-        memory_(plan_->layout.bytes, weight_bytes(*plan_)),
-        mail_memory_(mail_bytes(*plan_, options.capacity), 0),
-        executor_(*plan_, memory_.data(), instructions_) {
+        mail_memory_(mail_bytes(*plan_, options.capacity), 0) {
     place_mail(mail_memory_.data());
-    loop_ = std::make_unique<TokenLoop>(mail(), vocabulary());
-    const auto place = [&](std::int64_t offset, std::span<const std::byte> bytes) {
-      std::memcpy(memory_.data() + offset, bytes.data(), bytes.size());
-    };
-    pack_weights(*plan_, weights, place, progress);
-    if (options.shuffle_seed) {
-      shuffle_.emplace(*options.shuffle_seed);
-      executor_.poison(Role::cache);
+    loop_ = std::make_unique<TokenLoop>(mail(), *plan_);
+    if (options.shuffle_seed) shuffle_.emplace(*options.shuffle_seed);
+    for (int model = 0; model < plan_->models(); ++model) {
+      Resident& own = models_.emplace_back(plan_->model(model), weights.of(model), instructions_, progress);
+      if (shuffle_) own.executor().poison(Role::cache);
     }
   }
 
-  std::vector<float> read(int tensor, Interval rows) override {
-    const Tensor& source = plan_->program.tensors.at(tensor);
-    ensure(
-        source.role == Role::activation && rows.begin >= 0 && rows.begin <= rows.end && rows.end <= kMaxWidth,
-        "{} has no rows {}-{} to read", source.name, rows.begin, rows.end);
-    std::vector<float> values(rows.size() * source.columns);
-    for (std::int64_t i = 0; i < rows.size(); ++i)
-      convert(row(tensor, rows.begin + i), source.dtype, &values[i * source.columns], DType::float32,
-              source.columns);
-    return values;
-  }
+  std::vector<float> read(int tensor, Interval rows) override { return models_[0].read(tensor, rows); }
 
   double plain_read_seconds(std::int64_t bytes) override {
     ensure(bytes >= 0 && bytes <= plan_->layout.bytes, "cannot read {} of the plan's {} bytes", bytes,
@@ -76,7 +50,7 @@ class CpuBackend final : public Backend {
       for (int i = 0; i < kReadsEach; ++i) {
         const auto start = std::chrono::steady_clock::now();
         team_.run([&](int worker) {
-          sum += kernels.read(memory_.data() + boundary(worker), boundary(worker + 1) - boundary(worker),
+          sum += kernels.read(models_[0].memory() + boundary(worker), boundary(worker + 1) - boundary(worker),
                               streams, i % 2 == 1);
         });
         best =
@@ -87,40 +61,50 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  void start_loop(int /*rows*/, bool traced) override { times_.assign(traced ? plan_->tasks.size() : 0, {}); }
+  void start_loop(int /*rows*/, bool traced) override {
+    times_.assign(traced ? plan_->tasks.size() : 0, {});
+    loop_->begin_launch();
+  }
 
   bool follow_loop() override {
     const Step step = loop_->next_step();
     if (step.width == 0) return false;
-    const Tokens tokens{step, mail().pages, mail().positions / kPagePositions};
-    TaskTimes* times = times_.empty() ? nullptr : times_.data();
-    shuffle_ ? executor_.run_shuffled(tokens, *shuffle_, times) : executor_.run(tokens, team_, times);
-    const auto& outputs = plan_->program.outputs;
-    loop_->finish(
-        step, [&](int token) { return read(outputs.at(kLogits), {token, token + 1}); },
-        [&](int token) {
-          std::int32_t choice = 0;
-          std::memcpy(&choice, row(outputs.at(kNextToken), token), sizeof(choice));
-          return choice;
-        });
+    const Tokens tokens{step, mail().pages, mail().positions / kPagePositions, plan_->layout.pages};
+    TaskTimes* times = times_.empty() || step.model > 0 ? nullptr : times_.data();
+    Executor& executor = models_[step.model].executor();
+    shuffle_ ? executor.run_shuffled(tokens, *shuffle_, times) : executor.run(tokens, team_, times);
+    const auto logits = [&](int model, int token) {
+      return models_[model].read(plan_->model(model).program.outputs.at(kLogits), {token, token + 1});
+    };
+    const auto argmax = [&](int token) {
+      std::int32_t choice = 0;
+      std::memcpy(&choice, models_[0].row(plan_->program.outputs.at(kNextToken), token), sizeof(choice));
+      return choice;
+    };
+    if (const std::optional<Homes> homes = loop_->finish(step, {logits, argmax})) keep(*homes, step.width);
     return true;
   }
 
-  void reset_loop() override { loop_ = std::make_unique<TokenLoop>(mail(), vocabulary()); }
+  void keep(const Homes& homes, int width) {
+    const int carrier = plan_->trees.value_or(TreeRules{}).carrier;
+    for (int row = 0; row < width; ++row) {
+      if (homes.place[row] == Homes::kNone) continue;
+      if (homes.is_moved[row])
+        models_[0].move_cached(static_cast<int>(plan_->layout.pages * kPagePositions) + row,
+                               homes.place[row]);
+      if (carrier >= 0) models_[carrier + 1].carry(models_[homes.model], row, homes.place[row]);
+    }
+  }
+
+  void reset_loop() override { loop_ = std::make_unique<TokenLoop>(mail(), *plan_); }
 
   std::vector<TaskTimes> read_trace() override { return times_; }
-
-  [[nodiscard]] const std::byte* row(int tensor, std::int64_t token) const {
-    return memory_.data() + plan_->layout.buffers[tensor].offset +
-           token * token_bytes(plan_->program.tensors[tensor]);
-  }
 
   Team team_;
   std::shared_ptr<const Plan> plan_;
   Instructions instructions_;
-  Memory memory_;
   Memory mail_memory_;
-  Executor executor_;
+  std::deque<Resident> models_;
   std::unique_ptr<TokenLoop> loop_;
   std::vector<TaskTimes> times_;
   std::optional<std::mt19937_64> shuffle_;
@@ -128,7 +112,7 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const WeightSource& weights,
+std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Weights& weights,
                                       const Options& options, const LoadProgress& progress) {
   return std::make_unique<CpuBackend>(std::move(plan), weights, options, progress);
 }

@@ -24,7 +24,7 @@ struct Options {
 };
 
 // Throws InputError if the weights do not fit in memory.
-std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const WeightSource& weights,
+std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Weights& weights,
                                       const Options& options = {}, const LoadProgress& progress = {});
 
 }  // namespace onekernel::cpu

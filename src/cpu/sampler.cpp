@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "base/util.h"
@@ -39,10 +40,40 @@ float floor_of(const std::vector<float>& logits, float top, const Sampling& samp
   return std::max(floor, top + std::log(sampling.min_p));
 }
 
+class Vocabulary {
+ public:
+  Vocabulary(std::span<const float> target, float floor, std::span<const float> draft) {
+    const WeightPair tops{std::ranges::max(target), std::ranges::max(draft)};
+    for (int id = 0; id < count_of(target); ++id)
+      weights_.push_back(
+          {target[id] < floor ? 0 : std::exp(target[id] - tops.p), std::exp(draft[id] - tops.q)});
+    totals = {sum([](int, WeightPair own) { return own.p; }), sum([](int, WeightPair own) { return own.q; })};
+  }
+
+  [[nodiscard]] WeightPair at(int id) const { return weights_[id]; }
+  template <class Term>
+  [[nodiscard]] float sum(Term term) const {
+    double total = 0;
+    for (int id = 0; id < count_of(weights_); ++id) total += term(id, at(id));
+    return static_cast<float>(total);
+  }
+  template <class Key>
+  [[nodiscard]] int best(Key key) const {
+    std::pair record{kNever, 0};
+    for (int id = 0; id < count_of(weights_); ++id) record = std::max(record, {key(id, at(id)), -id});
+    return -record.second;
+  }
+
+  WeightPair totals{};
+
+ private:
+  std::vector<WeightPair> weights_;
+};
+
 }  // namespace
 
 int sample(std::span<const float> logits, const Sampling& sampling, int position, const History* history,
-           const unsigned* mask) {
+           const unsigned* mask, const std::optional<Drawn>& drawn) {
   std::vector<float> scaled(logits.begin(), logits.end());
   for (int id = 0; id < count_of(scaled); ++id) {
     if (std::isnan(scaled[id])) return kNotFinite;
@@ -57,6 +88,8 @@ int sample(std::span<const float> logits, const Sampling& sampling, int position
 
   const float floor = floor_of(scaled, *top, sampling);
   const Noise noise(sampling.seed, position);
+  if (drawn)
+    return sample_multi_step(Vocabulary(scaled, floor, drawn->logits), drawn->children, drawn->tests, noise);
   float record = kNever;
   for (int id = 0; id < count_of(scaled); ++id) {
     if (scaled[id] < floor) continue;
@@ -66,6 +99,22 @@ int sample(std::span<const float> logits, const Sampling& sampling, int position
     }
   }
   return best;
+}
+
+Offers propose(std::span<const float> logits, const Proposer& proposer) {
+  std::vector<Proposer::Value> values;
+  values.reserve(logits.size());
+  for (int id = 0; id < count_of(logits); ++id) values.push_back(proposer(logits[id], id));
+  const float top = std::ranges::max(values, {}, &Proposer::Value::weight).weight;
+  double total = 0;
+  for (const Proposer::Value& value : values) total += std::exp(value.weight - top);
+  Offers offers{};
+  for (int rank = 0; rank < kMaxBranches; ++rank) {
+    const auto best = std::ranges::max_element(values, {}, &Proposer::Value::key);
+    offers.at(rank) = proposer.offer(static_cast<int>(best - values.begin()),
+                                     std::exchange(best->key, kNever), rank, top, static_cast<float>(total));
+  }
+  return offers;
 }
 
 Scores score(std::span<const float> logits, int token, int count) {

@@ -31,7 +31,8 @@ struct Kernel {
   int spill_bytes = 0;  // spill stores, spill loads and stack frame
   bool from_cache = false;
   std::string wide_cubin;  // if the plan has a wide one; the figures above are for all that were compiled
-  std::function<std::string()> batch_cubin;  // likewise; it may have to compile
+  std::function<std::string()> batch_cubin;    // likewise; it may have to compile
+  std::vector<std::string> draft_wide_cubins;  // for each draft, like `wide_cubin`
 };
 
 // Generates the plan's kernel, and compiles it unless `cache_dir` has it. It needs NVRTC but no GPU. A
@@ -49,7 +50,6 @@ void check_memory(const Plan& plan, const Capacity& capacity = {}, std::int64_t 
 
 // The most rows that a back end's steps have.
 int most_rows(const Plan& plan, const Capacity& capacity);
-std::int64_t workspace_bytes(const Plan& plan, const Capacity& capacity);
 // What a back end takes of the GPU's memory beside the plan's own.
 std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity);
 
@@ -60,7 +60,7 @@ struct Options {
 };
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Kernel& kernel,
-                                      const WeightSource& weights, const Options& options = {},
+                                      const Weights& weights, const Options& options = {},
                                       const LoadProgress& progress = {});
 
 }  // namespace onekernel::cuda

@@ -45,6 +45,7 @@ struct Driver {
   Call<void*> free_host = library.find("cuMemFreeHost");
   Call<void*, const void*, size_t, Handle> upload = library.find("cuMemcpyHtoDAsync_v2");
   Call<void*, const void*, size_t, Handle> download = library.find("cuMemcpyDtoHAsync_v2");
+  Call<void*, const void*, size_t, Handle> copy = library.find("cuMemcpyDtoDAsync_v2");
   Call<void*, unsigned char, size_t, Handle> fill = library.find("cuMemsetD8Async");
   Call<Handle*, const void*> module_load = library.find("cuModuleLoadData");
   Call<Handle> module_unload = library.find("cuModuleUnload");
@@ -201,6 +202,10 @@ void Stream::upload(void* to, std::span<const std::byte> from) const {
 void Stream::download(std::span<std::byte> to, const void* from) const {
   if (!to.empty()) check(driver().download(to.data(), from, to.size(), stream_.get()), "copy from the GPU");
   synchronize();
+}
+
+void Stream::copy(void* to, const void* from, std::int64_t bytes) const {
+  check(driver().copy(to, from, bytes, stream_.get()), "copy within the GPU");
 }
 
 void Stream::fill(void* to, std::uint8_t byte, std::int64_t bytes) const {

@@ -92,6 +92,7 @@ class Stream {
   // `from` must stay as it is until the stream is idle.
   void upload(void* to, std::span<const std::byte> from) const;
   void download(std::span<std::byte> to, const void* from) const;
+  void copy(void* to, const void* from, std::int64_t bytes) const;  // within the device
   void fill(void* to, std::uint8_t byte, std::int64_t bytes) const;
   void launch(const Function& function, std::int64_t blocks, int threads, void** arguments) const;
   // All blocks are resident at once, or it fails.

@@ -35,6 +35,8 @@ std::string reindex(const IndexMap& index, const std::string& variable) {
 }
 
 std::string address_of(const term::Read& read, const Signature& operand) {
+  if (read.row == TokenField::carry)
+    return fmt::format("control().step.carry[token] * {}LL + c", operand.columns);
   if (read.row)
     return fmt::format("packed_index(control().step.{}[token], c, {})", name_of(*read.row), operand.columns);
   return operand.role == Role::activation
@@ -43,7 +45,7 @@ std::string address_of(const term::Read& read, const Signature& operand) {
 }
 
 std::string_view access_of(const BoundOperand& operand) {
-  if (operand.signature.role != Role::activation) return "constant";
+  if (operand.signature.role == Role::vector || operand.signature.role == Role::matrix) return "constant";
   return operand.polled ? "polled" : "counted";
 }
 

@@ -6,8 +6,8 @@
 #include "cuda/cubin_cache.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/driver.h"
+#include "cuda/memory_map.h"
 #include "cuda/source.h"
-#include "cuda/tables.h"
 #include "device/arguments.h"
 
 namespace onekernel::cuda {
@@ -74,7 +74,10 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
   Kernel kernel{.source = generate_source(plan), .registers = device::kLaunchRegisters, .from_cache = true};
   const std::string batch_source = plan.batch.exists() ? generate_source(plan, kBatchWidth) : "";
   auto steps = start(kernel.source);
-  auto wide = start(plan.wide.stages.empty() ? "" : generate_wide_source(plan));
+  std::vector<std::future<Compiled>> wide;
+  for (int model = 0; model < plan.models(); ++model)
+    wide.push_back(
+        start(plan.model(model).wide.stages.empty() ? "" : generate_wide_source(plan.model(model))));
   auto batch = start(expects_batches ? batch_source : "");
 
   std::set<std::string> notices;
@@ -85,7 +88,8 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
     return std::move(compiled.cached.binary.cubin);
   };
   kernel.cubin = take(steps.get());
-  kernel.wide_cubin = take(wide.get());
+  kernel.wide_cubin = take(wide[0].get());
+  for (auto& draft : std::span(wide).subspan(1)) kernel.draft_wide_cubins.push_back(take(draft.get()));
   if (plan.batch.exists())
     kernel.batch_cubin = [cubin = take(batch.get()), batch_source, cache_dir] {
       return cubin.empty() ? compile_kernel(batch_source, cache_dir).cached.binary.cubin : cubin;
@@ -95,25 +99,25 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
 }
 
 int most_rows(const Plan& plan, const Capacity& capacity) {
-  return plan.batch.exists() && capacity.seats > kMaxWidth ? kBatchWidth : kMaxWidth;
-}
-
-std::int64_t workspace_bytes(const Plan& plan, const Capacity& capacity) {
-  return std::max({exchange_offsets(plan.program).back(), plan.wide.bytes,
-                   most_rows(plan, capacity) == kBatchWidth ? plan.batch.bytes : 0});
+  const int wanted = std::max(capacity.seats, plan.trees ? plan.trees->nodes : 0);
+  return plan.batch.exists() && wanted > kMaxWidth ? kBatchWidth : kMaxWidth;
 }
 
 std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity) {
+  const int rows = most_rows(plan, capacity);
+  const int kinds = device::logit_kinds(plan.trees && plan.trees->is_multi_step);
   const std::int64_t for_a_token =
-      capacity.seats * std::int64_t{sizeof(History)} + std::int64_t{2} * most_rows(plan, capacity) * 4;
-  return workspace_bytes(plan, capacity) + vocabulary_of(plan) * for_a_token + kSpareBytes;
+      capacity.seats * std::int64_t{sizeof(History)} + std::int64_t{4} * kinds * rows;
+  const std::int64_t tokens = plan.trees ? Backend::mail_bytes(plan, capacity) : 0;
+  return MemoryMap(plan, rows).bytes() - memory_bytes(plan) + vocabulary_of(plan) * for_a_token + tokens +
+         kSpareBytes;
 }
 
 std::int64_t free_bytes() { return Context().free_bytes(); }
 
 void check_memory(const Plan& plan, const Capacity& capacity, std::int64_t free, double share) {
   const auto usable = static_cast<std::int64_t>(static_cast<double>(free) * share);
-  const std::int64_t needed = plan.layout.bytes + extra_bytes(plan, capacity);
+  const std::int64_t needed = memory_bytes(plan) + extra_bytes(plan, capacity);
   if (needed <= usable) return;
   std::string there = fmt::format("{:.2f} GB are free", gigabytes(free));
   if (share < 1) there += fmt::format(", of which gpu_memory_utilization allows {:.2f}", gigabytes(usable));

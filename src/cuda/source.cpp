@@ -20,6 +20,8 @@ struct Binding {
   int members = 1;
   int rows = kMaxWidth;
   bool stages_input = false;
+  int model = 0;
+  bool has_trees = false;
 };
 
 std::vector<Binding> bindings_of(const Plan& plan) {
@@ -84,7 +86,8 @@ struct Body{index} {{
   using Output = {output};
   static constexpr bool kPolled = {polled};
   static constexpr int kRows = {rows}, kMostColumns = {most_columns}, kMembers = {members};
-  static constexpr bool kExchanges = {exchanges}, kStagesInput = {stages_input};
+  static constexpr bool kExchanges = {exchanges}, kStagesInput = {stages_input}, kHasTrees = {has_trees};
+  static constexpr int kModel = {model};
 
   struct Operands {{
 {pointers}    template <class AnyBinder>
@@ -99,6 +102,7 @@ struct Body{index} {{
       fmt::arg("output", device_name(body.output_dtype)),
       fmt::arg("polled", static_cast<bool>(binding.polled.back())),
       fmt::arg("most_columns", binding.most_columns), fmt::arg("members", binding.members),
+      fmt::arg("model", binding.model), fmt::arg("has_trees", binding.has_trees),
       fmt::arg("rows", binding.rows), fmt::arg("stages_input", binding.stages_input),
       fmt::arg("exchanges", exchange_bytes(body) > 0 || (binding.rows == kBatchWidth &&
                                                          std::holds_alternative<ops::Matmul>(body.anchor))),
@@ -148,12 +152,17 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {}(const __grid_c
 std::string generate_source(const Plan& plan, int rows) {
   const bool is_batch = rows == kBatchWidth;
   const std::string includes = includes_of("/gpu.cuh");
-  const std::vector<Binding> bindings = is_batch ? batch_bindings_of(plan) : bindings_of(plan);
   std::string bodies;
   std::string cases;
-  for (int i = 0; i < count_of(bindings); ++i) {
-    bodies += body_source(i, plan.program.bodies[i], bindings[i]);
-    cases += fmt::format("      case {0}: return run_task<Body{0}>(binder, ring);\n", i);
+  for (int model = 0, index = 0; model < plan.models(); ++model) {
+    const Plan& own = plan.model(model);
+    std::vector<Binding> bindings = is_batch ? batch_bindings_of(own) : bindings_of(own);
+    for (int body = 0; body < count_of(bindings); ++body, ++index) {
+      bindings[body].model = model;
+      bindings[body].has_trees = plan.trees.has_value();
+      bodies += body_source(index, own.program.bodies[body], bindings[body]);
+      cases += fmt::format("      case {0}: return run_task<Body{0}>(binder, ring);\n", index);
+    }
   }
   const int vocabulary = vocabulary_of(plan);
   const int logits = vocabulary > 0 ? plan.program.outputs.at(kLogits) : -1;
@@ -165,10 +174,10 @@ namespace onekernel::device {{
 {bodies}
 struct Kernel {{
   static constexpr int kRows = {rows}, kSlots = {slots}, kScoutSlots = {scout}, kScratchBytes = {scratch}, kRecordRows = {record_rows};
-  static constexpr int kVocabulary = {vocabulary};
+  static constexpr int kVocabulary = {vocabulary}, kModels = {models};
   using Logit = {logit};
   using Ring = {ring}<Kernel>;
-  static constexpr bool kLogitsArePolled = {polled};
+  static constexpr bool kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
 
   template <class AnyBinder>
   __device__ __forceinline__ static void dispatch(int body, const AnyBinder& binder, Ring& ring) {{
@@ -187,11 +196,11 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {name}(const __gr
       fmt::arg("slots", is_batch ? plan.batch.ring_slots : plan.ring_slots), fmt::arg("rows", rows),
       fmt::arg("ring", is_batch ? "BatchCursor" : "RingCursor"),
       fmt::arg("scratch", is_batch ? plan.batch.scratch_bytes : plan.scratch_bytes),
-      fmt::arg("record_rows", record_rows(plan.program)), fmt::arg("scout", is_batch ? 0 : plan.scout_slots),
+      fmt::arg("record_rows", record_rows(plan)), fmt::arg("scout", is_batch ? 0 : plan.scout_slots),
       fmt::arg("cases", cases), fmt::arg("vocabulary", vocabulary),
       fmt::arg("logit", device_name(logits < 0 ? DType::float32 : plan.program.tensors[logits].dtype)),
-      fmt::arg("polled", !is_batch && logits >= 0 && plan.layout.buffers[logits].polled),
-      fmt::arg("name", kKernelName));
+      fmt::arg("models", plan.models()), fmt::arg("has_trees", plan.trees.has_value()),
+      fmt::arg("multi_step", plan.trees && plan.trees->is_multi_step), fmt::arg("name", kKernelName));
 }
 
 }  // namespace onekernel::cuda

@@ -17,21 +17,18 @@ unsigned offset_word(std::int64_t offset) {
   return static_cast<unsigned>(offset / kOffsetUnit);
 }
 
+// Adds one model's.
 class TableMaker {
  public:
-  TableMaker(const Plan& plan, int rows)
-      : plan_(plan),
-        rows_(rows),
-        words_(record_rows(plan.program) * kLanes),
-        waits_(plan.tasks.size()),
-        signals_(plan.tasks.size()),
-        first_tasks_(plan.program.stages.size() + 1, count_of(plan.tasks)),
-        exchanges_(exchange_offsets(plan.program)) {
-    for (int task = count_of(plan.tasks) - 1; task >= 0; --task) first_tasks_[plan.tasks[task].stage] = task;
-    rows == kBatchWidth ? link_stages() : link_events();
+  TableMaker(const Plan& whole, int model, const MemoryMap& map, int rows, Tables& tables)
+      : TableMaker(whole.model(model), model, map, rows, record_rows(whole) * kLanes, tables) {
+    for (int earlier = 0; earlier < model; ++earlier) {
+      first_body_ += count_of(whole.model(earlier).program.bodies);
+      first_task_ += count_of(whole.model(earlier).tasks);
+    }
   }
 
-  Tables run() && {
+  void run() && {
     for (const Worker& worker : plan_.workers) {
       tables_.workers.push_back({count_of(tables_.tasks) / words_, count_of(worker.tasks),
                                  count_of(tables_.loads), count_of(worker.loads)});
@@ -40,11 +37,31 @@ class TableMaker {
     }
     // A worker without tasks still fetches its first.
     tables_.tasks.resize(tables_.tasks.size() + words_);
-    return std::move(tables_);
+    for (const Stage& stage : plan_.program.stages)
+      if (const auto* op = std::get_if<ops::Attention>(&plan_.program.bodies[stage.body].anchor);
+          op && model_ == 0)
+        tables_.caches.push_back({offset_word(offset_of(stage.cache)), 2 * op->kv_heads,
+                                  static_cast<int>(padded_depth(op->head_size) / 8)});
   }
 
  private:
-  [[nodiscard]] std::int64_t offset_of(int tensor) const { return cuda::offset_of(plan_, rows_, tensor); }
+  TableMaker(const Plan& plan, int model, const MemoryMap& map, int rows, int words, Tables& tables)
+      : plan_(plan),
+        model_(model),
+        map_(map),
+        rows_(rows),
+        words_(words),
+        tables_(tables),
+        first_counter_(tables.counters),
+        waits_(plan.tasks.size()),
+        signals_(plan.tasks.size()),
+        first_tasks_(plan.program.stages.size() + 1, count_of(plan.tasks)),
+        exchanges_(exchange_offsets(plan.program)) {
+    for (int task = count_of(plan.tasks) - 1; task >= 0; --task) first_tasks_[plan.tasks[task].stage] = task;
+    rows == kBatchWidth ? link_stages() : link_events();
+  }
+
+  [[nodiscard]] std::int64_t offset_of(int tensor) const { return map_.offset_of(model_, rows_, tensor); }
 
   // A polled event needs nothing here: its consumers wait by reading.
   void link_events() {
@@ -63,7 +80,7 @@ class TableMaker {
   // Each stage has a counter for its end, and after it one for its meeting.
   void link_stages() {
     const auto end_of = [&](int stage) {
-      return Link{static_cast<unsigned>(kEventCounters + 2 * stage),
+      return Link{static_cast<unsigned>(first_counter_ + 2 * stage),
                   static_cast<unsigned>(first_tasks_[stage + 1] - first_tasks_[stage])};
     };
     for (int task = 0; task < count_of(plan_.tasks); ++task) {
@@ -78,7 +95,7 @@ class TableMaker {
   void add_batch_words(int index, unsigned* record) {
     const int stage_index = plan_.tasks[index].stage;
     const Stage& stage = plan_.program.stages[stage_index];
-    record[kExchangeWord] = 0;
+    record[kExchangeWord] = offset_word(map_.workspace(model_));
     record[kMeetingWord] = -1U;
     if (stage.cache >= 0 && !waits_[index].empty()) {
       record[kMeetingWord] = count_of(tables_.links);
@@ -86,10 +103,10 @@ class TableMaker {
     }
     if (stage.matrix < 0) return;
     const std::optional<int> operand = plain_input(plan_.program.bodies[stage.body]);
-    record[kExchangeWord] =
-        offset_word(operand ? plan_.batch.offsets[stage.operands[*operand]] : plan_.batch.staged_offset);
+    record[kExchangeWord] = offset_word(operand ? offset_of(stage.operands[*operand])
+                                                : map_.workspace(model_) + plan_.batch.staged_offset);
     record[kMemberWord] = index - first_tasks_[stage_index];
-    record[kMeetingWord] = kEventCounters + 2 * stage_index + 1;
+    record[kMeetingWord] = first_counter_ + 2 * stage_index + 1;
   }
 
   void add_task(int index) {
@@ -97,8 +114,8 @@ class TableMaker {
     const Stage& stage = plan_.program.stages[task.stage];
     tables_.tasks.resize(tables_.tasks.size() + words_);
     unsigned* record = &tables_.tasks[tables_.tasks.size() - words_];
-    record[kBodyWord] = stage.body;
-    record[kTaskWord] = index;
+    record[kBodyWord] = first_body_ + stage.body;
+    record[kTaskWord] = first_task_ + index;
     record[kBeginWord] = static_cast<unsigned>(task.columns.begin);
     record[kEndWord] = static_cast<unsigned>(task.columns.end);
     record[kOutputWord] = offset_word(offset_of(stage.output));
@@ -110,7 +127,7 @@ class TableMaker {
       record[kNextCacheWord] = offset_word(offset_of((next == stages.end() ? stage : *next).cache));
     }
     record[kMemberWord] = task.team.member;
-    record[kExchangeWord] = offset_word(exchanges_[task.stage]);
+    record[kExchangeWord] = offset_word(map_.workspace(model_) + exchanges_[task.stage]);
     if (rows_ == kBatchWidth) add_batch_words(index, record);
     for (int i = 0; i < count_of(stage.operands); ++i)
       record[kOperandWords + i] = offset_word(offset_of(stage.operands[i]));
@@ -133,14 +150,19 @@ class TableMaker {
   }
 
   const Plan& plan_;
+  int model_;
+  const MemoryMap& map_;
   int rows_;
   int words_;  // in a record
+  Tables& tables_;
+  int first_counter_;
+  int first_body_ = 0;
+  int first_task_ = 0;
   // For each task.
   std::vector<std::vector<Link>> waits_;
   std::vector<std::vector<Link>> signals_;
   std::vector<int> first_tasks_;  // of each stage, and then their count
   std::vector<std::int64_t> exchanges_;
-  Tables tables_;
 };
 
 }  // namespace
@@ -151,24 +173,17 @@ int record_words(const Program& program) {
   return kOperandWords + operands;
 }
 
-int record_rows(const Program& program) { return static_cast<int>(ceil_div(record_words(program), kLanes)); }
-
-std::int64_t workspace_offset(const Plan& plan) { return round_up(plan.layout.bytes, 1024); }
-
-std::vector<std::int64_t> exchange_offsets(const Program& program) {
-  std::vector<std::int64_t> offsets{0};
-  for (const Stage& stage : program.stages)
-    offsets.push_back(offsets.back() +
-                      round_up(kMaxWidth * exchange_bytes(program.bodies[stage.body]), kOffsetUnit));
-  return offsets;
+int record_rows(const Plan& plan) {
+  int words = 0;
+  for (int model = 0; model < plan.models(); ++model)
+    words = std::max(words, record_words(plan.model(model).program));
+  return static_cast<int>(ceil_div(words, kLanes));
 }
 
-std::int64_t offset_of(const Plan& plan, int rows, int tensor) {
-  if (rows == kBatchWidth && plan.program.tensors[tensor].role == Role::activation)
-    return workspace_offset(plan) + plan.batch.offsets[tensor];
-  return plan.layout.buffers[tensor].offset;
+Tables make_tables(const Plan& plan, const MemoryMap& map, int rows) {
+  Tables tables;
+  for (int model = 0; model < plan.models(); ++model) TableMaker(plan, model, map, rows, tables).run();
+  return tables;
 }
-
-Tables make_tables(const Plan& plan, int rows) { return TableMaker(plan, rows).run(); }
 
 }  // namespace onekernel::cuda

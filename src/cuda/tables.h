@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "cuda/memory_map.h"
 #include "device/arguments.h"
 #include "plan/plan.h"
 
@@ -13,21 +14,17 @@ struct Tables {
   std::vector<unsigned> tasks;  // records, worker by worker
   std::vector<device::LoadRecord> loads;
   std::vector<device::Link> links;
+  std::vector<device::CacheRecord> caches;
   int counters = device::kEventCounters;
 };
 
 // Words in a record, of a task or of a wide stage: enough for the stage with the most operands.
 int record_words(const Program& program);
 // Rows that a task's record takes.
-int record_rows(const Program& program);
+int record_rows(const Plan& plan);
 
-// The kernels never run at once, so they share a workspace, which follows the plan's memory.
-std::int64_t workspace_offset(const Plan& plan);
-// Where each stage's part of it begins in the step kernel, and then where the last one ends.
-std::vector<std::int64_t> exchange_offsets(const Program& program);
-
-// In the kernel whose steps have so many rows: kMaxWidth, or kBatchWidth for the plan's batch kernel.
-std::int64_t offset_of(const Plan& plan, int rows, int tensor);
-Tables make_tables(const Plan& plan, int rows);
+// For the kernel whose steps have so many rows. Each model's tasks and bodies are numbered after the last
+// one's.
+Tables make_tables(const Plan& plan, const MemoryMap& map, int rows);
 
 }  // namespace onekernel::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/mailbox.h"
+#include "runtime/round.h"
 #include "runtime/sampling.h"
 
 // Device code has no std::array.
@@ -31,7 +32,7 @@ enum RecordWord : int {  // NOLINT(performance-enum-size): these index registers
   kCacheWord,
   kNextCacheWord,  // that of the next stage with the same body, or its own
   kMemberWord,
-  kExchangeWord,  // an offset into Arguments::exchange
+  kExchangeWord,  // memory that is marked as not yet written, between steps
   // In the batch kernel: the counter of a matmul whose tasks stage its input together, or the link that
   // attention waits for by itself, or -1.
   kMeetingWord,
@@ -68,6 +69,7 @@ enum ControlCounter : int {  // NOLINT(performance-enum-size): event counters fo
   kArrivals,                 // of workers at the ends of steps
   kLogitsSummed,             // likewise, in steps that sample
   kRowsSampled,
+  kKeepers,  // of workers, after steps whose rows have homes
   kFailed,
   kStepWords,  // lines that hold the next step
   kEventCounters = kStepWords + kBatchWidth / 8,
@@ -79,6 +81,9 @@ constexpr int kBetweenSteps = 0x7FFFFFFF;
 ONEKERNEL_SHARED constexpr int logit_parts(int vocabulary) {
   return (vocabulary + kLogitPart - 1) / kLogitPart;
 }
+
+// Rows of logits that the sampler keeps for each of a step's.
+ONEKERNEL_SHARED constexpr int logit_kinds(bool is_multi_step) { return is_multi_step ? 3 : 2; }
 
 struct alignas(32) LogitSummary {
   float top;
@@ -95,11 +100,45 @@ struct TraceRecord {
   long long finished;
 };
 
+// An output of a model.
+struct Rowset {
+  const char* data;
+  long long twin_distance;  // 0 unless it is polled
+  int columns;
+};
+
+struct ModelArguments {
+  long long twin_distance;
+  Rowset logits;
+  Rowset features;
+  // Of a draft whose columns are not the ids: each one's id, and each id's column or -1.
+  const int* token_ids;
+  const int* columns;
+};
+
+// Of the target. Sizes are in vectors of 16 bytes.
+struct alignas(16) CacheRecord {
+  unsigned offset;  // in units of kOffsetUnit
+  int rows;         // at each place: a key and a value for each KV head
+  int row_vectors;
+};
+
+struct TreeArguments {
+  TreeRules rules;
+  Round* round;        // it outlasts a launch
+  int* tokens;         // likewise, with a row for each seat
+  Branches* branches;  // of the next step
+  Offer* offers;       // for each row of a draft's step
+  const CacheRecord* caches;
+  int cache_count;
+  int spare_page;
+  char* carried;  // or null
+};
+
 struct Arguments {
   char* memory;
-  long long twin_distance;
-  char* exchange;  // marked as not yet written, between steps
-  const WorkerRecord* workers;
+  ModelArguments models[kMaxModels];
+  const WorkerRecord* workers;  // for each model in turn
   const unsigned* tasks;
   const LoadRecord* loads;
   const Link* links;
@@ -114,11 +153,12 @@ struct Arguments {
   History* histories;
 
   // If the plan has logits. The sampler's have a row for each of the step's.
-  const char* logits;
   const int* choices;
   float* sampler_logits;
   LogitSummary* logit_summaries;
   int* samples;
+
+  TreeArguments trees;
 
   // In mapped host memory.
   Mail mail;

@@ -2,17 +2,25 @@
 // stages, layers and steps.
 #pragma once
 
+#include "device/next_step.cuh"
 #include "device/ring.cuh"
 
 namespace onekernel::device {
 
-// Goes through a worker's loads a slot's worth at a time, and round again for the next step.
-template <class Ring>
+// Goes through a worker's loads a slot's worth at a time, and round again for the next step. With several
+// models, it waits until it is told whose that is, or the tasks have finished.
+template <class Kernel>
 class LoadCursor {
+  using Ring = RingCursor<Kernel>;
+
  public:
-  __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker)
-      : load_(fetch(arguments, worker, 0)) {
-    fetch_next(arguments, worker);
+  __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker) {
+    if constexpr (Kernel::kModels > 1) {
+      begin_step(arguments, worker);
+    } else {
+      load_ = fetch(arguments, worker.first_load);
+      fetch_next(arguments, worker);
+    }
   }
 
   // Past the last tile, a slot gets only what its barrier needs to see a copy.
@@ -41,24 +49,43 @@ class LoadCursor {
     along_ = 0;
     if (tile_ < load_.tiles) return;
     tile_ = 0;
+    if (Kernel::kModels > 1 && next_index_ == end_) return begin_step(arguments, worker);
     load_ = next_;
     fetch_next(arguments, worker);
   }
 
  private:
-  __device__ static LoadRecord fetch(const Arguments& arguments, const WorkerRecord& worker, int index) {
+  __device__ static LoadRecord fetch(const Arguments& arguments, int index) {
     unsigned words[4];
-    load_constant<16>(words, arguments.loads + worker.first_load + index);
+    load_constant<16>(words, arguments.loads + index);
     return {words[0], words[1], words[2], static_cast<int>(words[3])};
   }
   __device__ void fetch_next(const Arguments& arguments, const WorkerRecord& worker) {
-    if (++next_index_ == worker.loads) next_index_ = 0;
-    next_ = fetch(arguments, worker, next_index_);
+    if constexpr (Kernel::kModels > 1) {
+      if (++next_index_ < end_) next_ = fetch(arguments, next_index_);
+    } else {
+      if (++next_index_ == worker.loads) next_index_ = 0;
+      next_ = fetch(arguments, worker.first_load + next_index_);
+    }
+  }
+  __device__ void begin_step(const Arguments& arguments, const WorkerRecord& worker) {
+    Promises promises{};
+    while ((promises = {control().promises}).beyond(steps_) == 0) {
+      if (control().finished) return;
+      __nanosleep(40);
+    }
+    const WorkerRecord& lists = control().lists[promises.model_of(steps_++)];
+    next_index_ = lists.first_load;
+    end_ = lists.first_load + lists.loads;
+    load_ = fetch(arguments, next_index_);
+    fetch_next(arguments, worker);
   }
 
-  LoadRecord load_;
-  LoadRecord next_;
+  LoadRecord load_{};
+  LoadRecord next_{};
   int next_index_ = 0;
+  int end_ = 0;
+  unsigned steps_ = 0;
   unsigned tile_ = 0;
   unsigned along_ = 0;
 };
@@ -80,7 +107,7 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
   int taken = 0;
   int in_flight = 0;
   unsigned fed = 0;
-  LoadCursor<Ring> next(arguments, worker);
+  LoadCursor<Kernel> next(arguments, worker);
   const auto skip = [&](int slots) {
 #pragma unroll 1
     for (int i = 0; i < slots; ++i) next.advance(arguments, worker);
@@ -122,7 +149,7 @@ constexpr unsigned kScoutPaceNs = 700;
 // slots. It goes on until the feeder has caught up.
 template <class Kernel>
 __device__ __forceinline__ void scout(const Arguments& arguments, const WorkerRecord& worker) {
-  LoadCursor<RingCursor<Kernel>> next(arguments, worker);
+  LoadCursor<Kernel> next(arguments, worker);
   unsigned passed = 0;  // counted as Control::fed is
   unsigned seen = 0;
   auto due = static_cast<unsigned>(nanoseconds());

@@ -5,6 +5,7 @@
 #include "device/dtypes.cuh"
 #include "device/math.cuh"
 #include "device/shared.cuh"
+#include "runtime/proposal.h"
 
 namespace onekernel::device {
 
@@ -32,12 +33,13 @@ struct LogitRow {
   float* values;
   LogitSummary* summaries;
 
-  // As the model gave them, or as the token is drawn from them.
-  enum Kind : unsigned char { kRaw, kScaled };
+  // As the model gave them, as the token is drawn from them, or as the draft drew the row's children.
+  enum Kind : unsigned char { kRaw, kScaled, kDrafted };
 
   template <class Kernel>
   __device__ static LogitRow of(const Arguments& arguments, int row, Kind kind) {
-    const long long first = (2LL * row + kind) * logit_parts(Kernel::kVocabulary);
+    const long long first =
+        (1LL * logit_kinds(Kernel::kIsMultiStep) * row + kind) * logit_parts(Kernel::kVocabulary);
     return {arguments.sampler_logits + first * kLogitPart, arguments.logit_summaries + first};
   }
 };
@@ -52,11 +54,7 @@ __device__ inline Rows sampled_rows(const Thread& thread) {
 
 template <class Kernel>
 __device__ inline const typename Kernel::Logit* logit_at(const Arguments& arguments, int row, int id) {
-  // The step has been counted already.
-  const bool in_twin = Kernel::kLogitsArePolled && control().steps_done % 2 == 0;
-  return reinterpret_cast<const typename Kernel::Logit*>(arguments.logits +
-                                                         (in_twin ? arguments.twin_distance : 0)) +
-         activation_index(Kernel::kRows, row, id, Kernel::kVocabulary);
+  return left_in<typename Kernel::Logit>(arguments.models[0].logits, 0, Kernel::kRows, row, id);
 }
 
 template <class Kernel>
@@ -80,12 +78,8 @@ class LogitPart {
     if (is_scored || sampling.logprobs != kNoLogprobs) write(LogitRow::kRaw, {});
     if (is_scored) return;
 
-    if (sampling.adjusts()) {
-      const History* history = arguments_.histories + 1LL * seat * Kernel::kVocabulary;
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i)
-        values_[i] = adjusted(values_[i], history[min(first_ + i, Kernel::kVocabulary - 1)], sampling);
-    }
+    const History* history = arguments_.histories + 1LL * seat * Kernel::kVocabulary;
+    if (sampling.adjusts()) adjust(sampling, history);
     unsigned allowed = ~0U;
     bool has_mask = true;
     if (sampling.masked != 0) {
@@ -104,9 +98,40 @@ class LogitPart {
     best = best.across_lanes();
     if (!__all_sync(kAllLanes, has_mask)) best.id = kMaskMissing;
     write(LogitRow::kScaled, best);
+    if constexpr (Kernel::kIsMultiStep)
+      if (draws && step.path[row_] != 0) write_drafted(sampling, history);
   }
 
  private:
+  // A node's history has its path too.
+  __device__ __forceinline__ void adjust(const Sampling& sampling, const History* history) {
+    History own[kPerLane];
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) own[i] = history[min(first_ + i, Kernel::kVocabulary - 1)];
+    if constexpr (Kernel::kHasTrees)
+      control().step.for_path(row_, [&](int other) {
+#pragma unroll
+        for (int i = 0; i < kPerLane; ++i) own[i].uses += control().step.id[other] == first_ + i ? 1 : 0;
+      });
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) values_[i] = adjusted(values_[i], own[i], sampling);
+  }
+
+  // The draft's last step has run every node that has children.
+  __device__ __forceinline__ void write_drafted(const Sampling& sampling, const History* history) {
+    const ModelArguments& draft = arguments_.models[1];
+    const int row = arguments_.trees.round->forest.nodes[row_].row;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      const int id = min(first_ + i, Kernel::kVocabulary - 1);
+      const int column = draft.columns == nullptr ? id : draft.columns[id];
+      const bool exists = id == first_ + i && column >= 0 && column < draft.logits.columns;
+      const float logit = *left_in<float>(draft.logits, 1, Kernel::kRows, row, exists ? column : 0);
+      values_[i] = Proposer::scaled(exists ? logit : minus_infinity(), id, sampling, history);
+    }
+    write(LogitRow::kDrafted, {});
+  }
+
   __device__ void read() {
     using Logit = typename Kernel::Logit;
     constexpr int kWords = kPerLane * sizeof(Logit) / 4;
@@ -146,17 +171,21 @@ class LogitPart {
   float values_[kPerLane] = {};
 };
 
-// This worker's share. Neighbouring parts go to different SMs.
-template <class Kernel>
-__device__ __forceinline__ void sum_up_logits(const Arguments& arguments, const Thread& thread, Rows rows) {
-  constexpr int kParts = logit_parts(Kernel::kVocabulary);
+// Calls use(row, part) for this warp's share. Neighbouring parts go to different SMs.
+template <class Use>
+__device__ __forceinline__ void for_own_parts(const Thread& thread, Rows rows, int parts, Use use) {
   const int workers = static_cast<int>(gridDim.x);
   int part = thread.warp * workers + static_cast<int>(blockIdx.x);
 #pragma unroll 1
-  for (; rows != 0; rows &= rows - 1, part -= kParts)
+  for (; rows != 0; rows &= rows - 1, part -= parts)
 #pragma unroll 1
-    for (; part < kParts; part += kWarps * workers)
-      LogitPart<Kernel>(arguments, first_of(rows), part, thread.lane).run();
+    for (; part < parts; part += kWarps * workers) use(first_of(rows), part);
+}
+
+template <class Kernel>
+__device__ __forceinline__ void sum_up_logits(const Arguments& arguments, const Thread& thread, Rows rows) {
+  for_own_parts(thread, rows, logit_parts(Kernel::kVocabulary),
+                [&](int row, int part) { LogitPart<Kernel>(arguments, row, part, thread.lane).run(); });
 }
 
 }  // namespace onekernel::device

@@ -134,6 +134,28 @@ class LogitSearch {
     }
   }
 
+  [[nodiscard]] __device__ float across_block(Reduction reduction, float value) const {
+    float (&numbers)[kWarps] = scratch<Scratch>().numbers;
+    value = across_lanes(reduction, value);
+    if (thread_.lane == 0) numbers[thread_.warp] = value;
+    sync_task_threads();
+    value = identity(reduction);
+#pragma unroll
+    for (const float number : numbers) value = combine(reduction, value, number);
+    sync_task_threads();
+    return value;
+  }
+
+  [[nodiscard]] __device__ Draw across_block(Draw draw) const {
+    Draw(&draws)[kWarps] = scratch<Scratch>().draws;
+    draw = draw.across_lanes();
+    if (thread_.lane == 0) draws[thread_.warp] = draw;
+    sync_task_threads();
+    draw = Draw(draws[thread_.lane % kWarps]).across_lanes();
+    sync_task_threads();
+    return draw;
+  }
+
  private:
   template <class Use>
   __device__ void for_each_summary(Use use, int begin = 0) const {
@@ -220,28 +242,6 @@ class LogitSearch {
       shared.digit = digit;
       shared.left = left;
     }
-  }
-
-  [[nodiscard]] __device__ float across_block(Reduction reduction, float value) const {
-    float (&numbers)[kWarps] = scratch<Scratch>().numbers;
-    value = across_lanes(reduction, value);
-    if (thread_.lane == 0) numbers[thread_.warp] = value;
-    sync_task_threads();
-    value = identity(reduction);
-#pragma unroll
-    for (const float number : numbers) value = combine(reduction, value, number);
-    sync_task_threads();
-    return value;
-  }
-
-  [[nodiscard]] __device__ Draw across_block(Draw draw) const {
-    Draw(&draws)[kWarps] = scratch<Scratch>().draws;
-    draw = draw.across_lanes();
-    if (thread_.lane == 0) draws[thread_.warp] = draw;
-    sync_task_threads();
-    draw = Draw(draws[thread_.lane % kWarps]).across_lanes();
-    sync_task_threads();
-    return draw;
   }
 
   const Thread& thread_;

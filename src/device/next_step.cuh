@@ -8,6 +8,29 @@ namespace onekernel::device {
 
 static_assert(kReports <= 1 << 16);
 
+// Which models' loads a worker's feeders are to fetch: a count of the steps that have any, below the models
+// of the last eight. A feeder has a slot in at least every third, so it is never further behind.
+struct Promises {
+  unsigned word;
+
+  static_assert(kMaxModels <= 4);
+  [[nodiscard]] __device__ Promises with(int model) const {
+    return {(word >> 16 << 2 | model) << 16 | ((word + 1) & 0xFFFF)};
+  }
+  [[nodiscard]] __device__ unsigned beyond(unsigned steps) const { return (word - steps) & 0xFFFF; }
+  [[nodiscard]] __device__ int model_of(unsigned step) const {
+    return static_cast<int>(word >> 16 >> (beyond(step) - 1) % 8 * 2 & 3);
+  }
+};
+
+// For a whole warp.
+__device__ inline void copy_branches(Branches& to, const Branches& from, int lane) {
+#pragma unroll
+  for (int i = lane; i < sizeof(Branches) / sizeof(uint4); i += kLanes)
+    reinterpret_cast<uint4*>(&to)[i] = reinterpret_cast<const uint4*>(&from)[i];
+  __syncwarp();
+}
+
 __device__ inline unsigned long long* step_word(const Arguments& arguments, int index) {
   return reinterpret_cast<unsigned long long*>(arguments.counters + kStepWords) + index;
 }
@@ -55,10 +78,23 @@ __device__ inline void receive_step(const Arguments& arguments, int lane) {
     }
     if (first + lane == 2 * kRows - 1) {
       shared.first_report = static_cast<unsigned>(word >> 32 & 0xFFFF);
-      shared.previous_width = shared.step.width;
       shared.step.width = width;
     }
   }
+}
+
+// For a whole warp, after receive_step().
+template <class Kernel>
+__device__ inline void receive_branches(const Arguments& arguments, int lane) {
+  Control& shared = control();
+  __syncwarp();
+  copy_branches(shared.step, *arguments.trees.branches, lane);
+  if (Kernel::kModels == 1 || lane != 0 || shared.step.width == 0) return;
+  const auto promise = [&](int model) {
+    if (shared.lists[model].loads > 0) shared.promises = Promises{shared.promises}.with(model).word;
+  };
+  if (shared.steps_done == 0) promise(shared.step.model);
+  promise(shared.step.next_model);
 }
 
 }  // namespace onekernel::device

@@ -1,7 +1,7 @@
 // The second half of sampling: one worker chooses a row's token, and scores it.
 #pragma once
 
-#include "device/logit_search.cuh"
+#include "device/multi_step.cuh"
 
 namespace onekernel::device {
 
@@ -25,7 +25,8 @@ class RowSampler {
                           : choose();
     if (thread_.index == 0) {
       arguments_.samples[row_] = token;
-      if (!is_given && token >= 0 && sampling_.adjusts())
+      // In a tree, the conductor counts those that are accepted.
+      if (!is_given && token >= 0 && sampling_.adjusts() && !is_in_tree())
         ++arguments_.histories[1LL * seat_ * Kernel::kVocabulary + token].uses;
     }
     const int count = is_given ? sampling_.prompt_logprobs : sampling_.logprobs;
@@ -33,6 +34,10 @@ class RowSampler {
   }
 
  private:
+  [[nodiscard]] __device__ bool is_in_tree() const {
+    return Kernel::kHasTrees && control().step.path[row_] != 0;
+  }
+
   // Top-p needs no sorting. If the best draw has too much weight above it, so has every token up to it, and
   // the best of the others is tried. On average that takes 1 + ln(1 / top_p) tries at most.
   [[nodiscard]] __device__ __forceinline__ int choose() const {
@@ -44,6 +49,14 @@ class RowSampler {
     const bool has_top_k = draws && sampling_.top_k > 0 && sampling_.top_k < Kernel::kVocabulary;
     const float least = draws ? search.top + logf(sampling_.min_p) : minus_infinity();
     const Noise noise(sampling_.seed, position_ + 1);
+    if constexpr (Kernel::kIsMultiStep) {
+      const Children children =
+          draws && is_in_tree() ? Children::of(arguments_.trees.round->forest, row_) : Children{};
+      if (children.count > 0)
+        return min(sample_multi_step(WeightRows<Kernel>(arguments_, thread_, row_, search, sampling_),
+                                     children, test_noise(control().step, row_, sampling_.seed), noise),
+                   Kernel::kVocabulary - 1);
+    }
     // The likeliest token alone weighs 1.
     const auto limit_for = [&](float total) { return fmaxf(sampling_.top_p * total, 1); };
 

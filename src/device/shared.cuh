@@ -11,10 +11,14 @@ struct Control {
 
   // The first warp writes these between steps.
   Step step;
-  int previous_width;
+  int runs[kMaxModels];  // each model's steps so far
+  int previous_width[kMaxModels];
   unsigned first_report;  // that of the step's first row
   unsigned steps_sampled;
   unsigned rows_sampled;
+  unsigned steps_kept;
+
+  WorkerRecord lists[kMaxModels];  // if there are several
 
   // Between the task threads, the feeder and the watchdog.
   volatile unsigned long long host;  // in the first worker, the latest HostState
@@ -23,6 +27,7 @@ struct Control {
   volatile int given_up;  // every wait ends at once, so the step runs out on garbage
   volatile int finished;
   volatile unsigned fed;  // twice the slots that the feeder has filled, and one more if that filled the ring
+  volatile unsigned promises;  // as Promises has them
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
@@ -36,8 +41,8 @@ __device__ inline Layout& scratch() {
   return *reinterpret_cast<Layout*>(shared_memory + kControlBytes);
 }
 
-// A whole warp waits until all its lanes are content. Every wait of a task goes through here, which is what
-// lets the watchdog bound it.
+// A whole warp waits until all its lanes are content. Every wait for another worker goes through here, which
+// is what lets the watchdog bound it.
 template <class Condition>
 __device__ inline void wait_until(Condition condition) {
   while (!__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up)) {
@@ -54,6 +59,14 @@ __device__ inline Rows rows_where(int lane, Condition condition) {
   return kCount <= kLanes ? low : low | Rows{__ballot_sync(kAllLanes, condition(kLanes + lane))} << kLanes;
 }
 
-__device__ inline int first_of(Rows rows) { return __ffsll(static_cast<long long>(rows)) - 1; }
+__device__ inline int first_of(Rows rows) { return lowest_bit(rows); }
+
+// Once a model's step has been counted: where it left a column of a row.
+template <class T>
+__device__ inline const T* left_in(const Rowset& output, int model, int rows, int row, int column) {
+  return reinterpret_cast<const T*>(output.data +
+                                    (control().runs[model] % 2 == 0 ? output.twin_distance : 0)) +
+         activation_index(rows, row, column, output.columns);
+}
 
 }  // namespace onekernel::device

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "device/conductor.cuh"
+#include "device/keep.cuh"
+#include "device/proposals.cuh"
 #include "device/sampler.cuh"
 #include "device/task.cuh"
 
@@ -13,7 +15,9 @@ template <class Kernel>
 class StepEnd {
  public:
   __device__ StepEnd(const Arguments& arguments, int steps_done)
-      : arguments_(arguments), steps_done_(steps_done), sampled_(sampled_rows<Kernel>(thread_)) {}
+      : arguments_(arguments),
+        steps_done_(steps_done),
+        sampled_(steps_done > 0 ? sampled_rows<Kernel>(thread_) : 0) {}
 
   __device__ __forceinline__ void run() const {
     if (steps_done_ > 0) finish_step();
@@ -23,15 +27,24 @@ class StepEnd {
                        sampled_ != 0 ? control().rows_sampled : steps_done_ * gridDim.x);
       });
     // This makes all of the last step visible.
-    if (thread_.warp == 0) receive_step<Kernel::kRows>(arguments_, thread_.lane);
+    if (thread_.warp == 0) {
+      receive_step<Kernel::kRows>(arguments_, thread_.lane);
+      if constexpr (Kernel::kHasTrees) receive_branches<Kernel>(arguments_, thread_.lane);
+    }
     sync_task_threads();
+    if constexpr (Kernel::kHasTrees) keep();
   }
 
  private:
+  // Of the step that has ended.
+  __device__ static int model() { return Kernel::kModels > 1 ? control().step.model : 0; }
+
   __device__ __forceinline__ void finish_step() const {
     if (thread_.lane == 0) control().current_task[thread_.warp] = kBetweenSteps;
     if (thread_.index == 0) {
       control().steps_done = steps_done_;
+      ++control().runs[model()];
+      control().previous_width[model()] = step_width();
       control().steps_sampled += sampled_ != 0 ? 1 : 0;
       control().rows_sampled += __popcll(sampled_);
     }
@@ -42,7 +55,9 @@ class StepEnd {
 
   __device__ __forceinline__ void sample() const {
     wait_for(kArrivals, steps_done_ * gridDim.x);
-    sum_up_logits<Kernel>(arguments_, thread_, sampled_);
+    if (model() == 0) sum_up_logits<Kernel>(arguments_, thread_, sampled_);
+    if constexpr (Kernel::kModels > 1)
+      if (model() > 0) sum_up_proposals<Kernel>(arguments_, thread_, sampled_);
     arrive(kLogitsSummed);
     // From the last worker down, since the first has the token loop to prepare.
     const int workers = static_cast<int>(gridDim.x);
@@ -51,9 +66,18 @@ class StepEnd {
       if ((sampled_ >> row & 1) == 0) continue;
       const RowSampler<Kernel> sampler(arguments_, thread_, row);
       wait_for(kLogitsSummed, control().steps_sampled * gridDim.x);
-      sampler.run();
+      if (model() == 0) sampler.run();
+      if constexpr (Kernel::kModels > 1)
+        if (model() > 0 && thread_.warp == 0) DraftRow<Kernel>(arguments_, row, thread_.lane).make_offers();
       arrive(kRowsSampled);
     }
+  }
+
+  __device__ __forceinline__ void keep() const {
+    if (!keep_rows<Kernel>(arguments_, thread_)) return;
+    arrive(kKeepers);
+    wait_for(kKeepers, (control().steps_kept + 1) * gridDim.x);
+    if (thread_.index == 0) ++control().steps_kept;
   }
 
   __device__ void arrive(ControlCounter counter) const {

@@ -1,10 +1,10 @@
 // A task as its operator sees it, and the hand-offs around it.
 //
 // A generated body has
-//   Operator, Output (a dtype), kPolled, AnchorType, kRows (of a step) and kMostColumns (of any of its
-//   tasks); kMembers, of each team, and kExchanges, if its operator has memory for that; kStagesInput, if all
-//   tasks of a matmul are a team that first evaluates its input; Operands, a pointer for each, made from a
-//   Record; the formulas Prologue0, Prologue1, ... and Epilogue.
+//   Operator, Output (a dtype), kPolled, AnchorType, kModel, kHasTrees, kRows (of a step) and kMostColumns
+//   (of any of its tasks); kMembers, of each team, and kExchanges, if its operator has memory for that;
+//   kStagesInput, if all tasks of a matmul are a team that first evaluates its input; Operands, a pointer for
+//   each, made from a Record; the formulas Prologue0, Prologue1, ... and Epilogue.
 #pragma once
 
 #include "device/formula.cuh"
@@ -35,13 +35,14 @@ struct Binder {
   const Arguments& arguments;
   const AnyRecord& record;
   Thread thread;
-  int steps_done;
+  int steps_done;  // by the task's model
+  int model = 0;
 
   template <class T>
   __device__ T* bind(int word, bool polled) const {
     const long long offset = static_cast<long long>(static_cast<unsigned>(record[word])) * kOffsetUnit;
     return reinterpret_cast<T*>(arguments.memory + offset +
-                                (polled && steps_done % 2 == 1 ? arguments.twin_distance : 0));
+                                (polled && steps_done % 2 == 1 ? arguments.models[model].twin_distance : 0));
   }
 };
 
@@ -109,9 +110,7 @@ struct Task {
     if constexpr (Body::kRows == kBatchWidth) meeting = binder.record[kMeetingWord];
     if constexpr (Body::kExchanges)
       next_cache = binder.template bind<typename Body::AnchorType>(kNextCacheWord, false);
-    if constexpr (Body::kExchanges)
-      exchange =
-          reinterpret_cast<float*>(arguments.exchange + 1LL * binder.record[kExchangeWord] * kOffsetUnit);
+    if constexpr (Body::kExchanges) exchange = binder.template bind<float>(kExchangeWord, false);
   }
 
   __device__ static int index_of(int token, int column) {
@@ -148,10 +147,12 @@ struct Task {
   // ends order this after that step's reads and before the next one's.
   __device__ void clear_twin(int steps_done) const {
     constexpr int kPerWord = 4 / sizeof(Output);
-    char* twin = reinterpret_cast<char*>(output) + (steps_done % 2 == 1 ? -1 : 1) * arguments.twin_distance;
+    char* twin = reinterpret_cast<char*>(output) +
+                 (steps_done % 2 == 1 ? -1 : 1) * arguments.models[Body::kModel].twin_distance;
     // The last warps do it, since the first ones have just had the most to do.
 #pragma unroll 1
-    for (int token = kWarps - 1 - thread.warp; token < control().previous_width; token += kWarps)
+    for (int token = kWarps - 1 - thread.warp; token < control().previous_width[Body::kModel];
+         token += kWarps)
 #pragma unroll 1
       for (int column = begin + thread.lane * kPerWord; column < end; column += kLanes * kPerWord)
         store_relaxed(reinterpret_cast<Output*>(twin) + index_of(token, column), kUnwritten);
@@ -160,7 +161,7 @@ struct Task {
   // In the batch kernel, attention does that itself, once its first pages are on their way.
   __device__ void wait_for_inputs() const {
     if (meeting >= 0)
-      wait_for_events(arguments, Thread(), arguments.links + meeting, 1, control().steps_done);
+      wait_for_events(arguments, Thread(), arguments.links + meeting, 1, control().runs[Body::kModel]);
   }
 
   __device__ void note_inputs_ready() const { note(arguments, thread, id, &TraceRecord::inputs_ready); }
@@ -169,7 +170,8 @@ struct Task {
 __device__ inline int step_width() { return control().step.width; }
 
 template <class Body, class AnyBinder, class Ring>
-__device__ __forceinline__ void run_task(const AnyBinder& binder, Ring& ring) {
+__device__ __forceinline__ void run_task(AnyBinder binder, Ring& ring) {
+  binder.model = Body::kModel;
   const Task<Body> task(binder);
   Body::Operator::run(task, ring);
   // In a team, the last member has the least to do.

@@ -2,7 +2,7 @@
 //
 // A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kScoutSlots, kScratchBytes,
 // kRecordRows and dispatch(), which runs a body by number; and of its logits, kVocabulary (0 if it has none),
-// Logit and kLogitsArePolled.
+// and Logit; and kModels, kHasTrees and kIsMultiStep.
 #pragma once
 
 #include "device/feeder.cuh"
@@ -18,9 +18,16 @@ class Worker {
       : arguments_(arguments), lists_(lists) {}
 
   __device__ __forceinline__ void run() {
-    next_.fetch(arguments_, lists_.first_task, Thread().lane);
+    if constexpr (Kernel::kModels == 1) next_.fetch(arguments_, lists_.first_task, Thread().lane);
 #pragma unroll 1
-    for (; start_step<Kernel>(arguments_, steps_done_); ++steps_done_) {
+    for (int steps = 0; start_step<Kernel>(arguments_, steps); ++steps) {
+      steps_done_ = steps;
+      if constexpr (Kernel::kModels > 1) {
+        const int model = control().step.model;
+        lists_ = control().lists[model];
+        steps_done_ = control().runs[model];
+        next_.fetch(arguments_, lists_.first_task, Thread().lane);
+      }
 #pragma unroll 1
       for (int i = 1; i <= lists_.tasks; ++i) run_next(i == lists_.tasks ? 0 : i);
     }
@@ -47,10 +54,10 @@ class Worker {
   }
 
   const Arguments& arguments_;
-  const WorkerRecord lists_;
+  WorkerRecord lists_;
   typename Kernel::Ring ring_;
   Record<Kernel::kRecordRows> next_;
-  int steps_done_ = 0;
+  int steps_done_ = 0;  // by the step's model
 };
 
 template <class Kernel>
@@ -60,6 +67,15 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     Control& shared = control();
     init_ring<Kernel>();
     shared.step.width = 0;
+    shared.step.model = 0;
+    for (int model = 0; model < Kernel::kModels; ++model) {
+      shared.runs[model] = 0;
+      shared.previous_width[model] = 0;
+      if constexpr (Kernel::kModels > 1)
+        shared.lists[model] = arguments.workers[model * gridDim.x + blockIdx.x];
+    }
+    shared.steps_kept = 0;
+    shared.promises = 0;
     shared.steps_done = 0;
     shared.steps_sampled = 0;
     shared.rows_sampled = 0;
@@ -78,10 +94,11 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     constexpr int kFeeders = Kernel::Ring::kFeeders;
     const int role = static_cast<int>(threadIdx.x) / kLanes - kWarps;
     if (threadIdx.x % kLanes != 0) return;
-    if (role < kFeeders && lists.loads > 0) feed_ring<Kernel>(arguments, lists, kFeeders == 1 ? 0 : role);
+    const bool has_loads = Kernel::kModels > 1 || lists.loads > 0;
+    if (role < kFeeders && has_loads) feed_ring<Kernel>(arguments, lists, kFeeders == 1 ? 0 : role);
     if (role == kFeeders) watch(arguments);
     if constexpr (Kernel::kScoutSlots > 0)
-      if (role == kFeeders + 1 && lists.loads > 0) scout<Kernel>(arguments, lists);
+      if (role == kFeeders + 1 && has_loads) scout<Kernel>(arguments, lists);
   }
 }
 

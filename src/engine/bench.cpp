@@ -15,6 +15,7 @@ struct Run {
   double prefill_seconds = 0;
   double step_seconds = 0;
   std::int64_t launches = 0;
+  double tokens_per_step = 1;
 };
 
 double median(std::vector<Run> runs, double Run::* seconds) {
@@ -51,9 +52,11 @@ Run run_alone(Runner& runner, Job job, const std::stop_token& stop) {
   job.clock = {};
   const Stopwatch clock = job.clock;
   // The prompt's last step yields the first token.
-  const int steps = job.end - job.prompt_length - 1;
+  const int tokens = job.end - job.prompt_length - 1;
   const Update done = finish(runner, {std::move(job)}, stop).at(0);
-  return {done.prefill_seconds, (clock.seconds() - done.prefill_seconds) / steps, done.launches};
+  const auto steps = static_cast<double>(tokens - done.accepted_tokens);
+  return {done.prefill_seconds, (clock.seconds() - done.prefill_seconds) / steps, done.launches,
+          tokens / steps};
 }
 
 // Prompts are read one after another, so the first sequence could be finished before the last has begun. To
@@ -79,7 +82,10 @@ Run run_together(Runner& runner, std::vector<Job> jobs, const std::stop_token& s
     jobs[i].clock = {};
   }
   const std::vector<Update> done = finish(runner, std::move(jobs), stop);
-  run.step_seconds = std::ranges::max(done, {}, &Update::decode_seconds).decode_seconds / (left - untimed);
+  const Update slowest = std::ranges::max(done, {}, &Update::decode_seconds);
+  const auto steps = static_cast<double>(left - untimed - slowest.accepted_tokens);
+  run.step_seconds = slowest.decode_seconds / steps;
+  run.tokens_per_step = (left - untimed) / steps;
   run.launches = launches_of(begun) + launches_of(done);
   return run;
 }
@@ -105,12 +111,16 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
                                             .top_p = workload.top_p,
                                             .seed = i,
                                             .ignore_eos = true}));
+    jobs.back().drafting = state_->plan->trees && workload.speculates ? Drafting::always : Drafting::never;
     for (std::int32_t& id : prompt) id = static_cast<std::int32_t>((id + 1) % limits.vocab_size);
   }
   const auto run = [&] {
     return jobs.size() == 1 ? run_alone(runner, jobs[0], stop) : run_together(runner, jobs, stop);
   };
   run();  // warms up
+  Backend::Verifying before;
+  runner.lend(0, stop,
+              [&](Backend& backend, std::span<const int> /*pages*/) { before = backend.verifying(); });
   std::vector<Run> runs;
   for (const Stopwatch clock; count_of(runs) < kRuns && (runs.empty() || clock.seconds() < kEnoughSeconds);)
     runs.push_back(run());
@@ -122,9 +132,13 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
   Benchmark result{.us_per_step = median(runs, &Run::step_seconds) * 1e6,
                    .bytes_per_step = weights + workload.batch * cache,
                    .prefill_ms = median(runs, &Run::prefill_seconds) * 1e3,
-                   .launches = runs.back().launches};
+                   .launches = runs.back().launches,
+                   .tokens_per_step = runs.back().tokens_per_step};
   runner.lend(0, stop, [&](Backend& backend, std::span<const int> /*pages*/) {
     result.plain_read_us = backend.plain_read_seconds(result.bytes_per_step) * 1e6;
+    if (const Backend::Verifying after = backend.verifying(); after.steps > before.steps)
+      result.verify_us = static_cast<double>(after.nanoseconds - before.nanoseconds) /
+                         static_cast<double>(after.steps - before.steps) / 1e3;
   });
   return result;
 }

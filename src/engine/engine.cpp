@@ -23,7 +23,8 @@ class NoWeights : public WeightSource {
 
 std::unique_ptr<Backend> make_backend(const Placement& placement, const EngineOptions& options) {
   const NoWeights none;
-  const WeightSource& weights = placement.model.weights ? *placement.model.weights : none;
+  Weights weights(placement.model.weights ? *placement.model.weights : none);
+  for (const Draft& draft : placement.drafts) weights.add(*draft.model.weights);
   const LoadProgress progress = [&](std::int64_t done, std::int64_t total) {
     if (options.on_progress) options.on_progress(Phase::load, done, total);
   };
@@ -61,6 +62,9 @@ Engine EngineInternals::start(const Placement& placement, const EngineOptions& o
                     .limits = placement.limits,
                     .plan = placement.plan,
                     .caches_prefixes = options.enable_prefix_caching,
+                    .drafting = !placement.plan->trees       ? Drafting::never
+                                : options.speculation.adapts ? Drafting::adaptive
+                                                             : Drafting::always,
                     .runner = Runner::start(std::move(backend), placement.limits.max_num_seqs, pool)}));
 }
 
@@ -98,6 +102,7 @@ Job Engine::State::job_for(std::span<const std::int32_t> prompt, const SamplingP
   Job job = make_job(limits, prompt, params);
   check_can_generate();
   job.takes_prefix = job.gives_prefix = caches_prefixes;
+  job.drafting = drafting;
   return job;
 }
 

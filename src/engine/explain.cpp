@@ -24,7 +24,7 @@ Explanation explain_source(const ModelSource& source, const std::string& name, c
           .tasks = std::ssize(plan.tasks),
           .dependencies = plan.dependencies,
           .events = std::ssize(plan.events),
-          .memory_bytes = plan.layout.bytes,
+          .memory_bytes = memory_bytes(plan),
           .bytes_per_step = bytes_per_step(plan.program, 0),
           .compile_seconds = clock.seconds(),
           .registers = kernel.registers,

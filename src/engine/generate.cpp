@@ -38,6 +38,8 @@ Completion Engine::generate(std::span<const std::int32_t> prompt, const Sampling
     completion.decode_seconds = update.decode_seconds;
     completion.launches = update.launches;
     completion.cached_tokens = update.cached_tokens;
+    completion.draft_tokens = update.draft_tokens;
+    completion.accepted_tokens = update.accepted_tokens;
     return completion;
   }
 }

@@ -14,6 +14,7 @@ struct Engine::State {
   Limits limits;
   std::shared_ptr<const Plan> plan;
   bool caches_prefixes = true;
+  Drafting drafting = Drafting::never;
   Runner::Pointer runner;
 
   // These throw InputError.

@@ -70,7 +70,9 @@ Sequence Job::sequence(int cached) const {
                     .wide = wide,
                     // take() catches any stop ids beyond these, a step late.
                     .stop_count = std::min(count_of(stop_ids), kMaxStopIds),
-                    .sampling = sampling};
+                    .sampling = sampling,
+                    .drafting = drafting,
+                    .drafted = drafted * kPagePositions};
   std::copy_n(stop_ids.begin(), sequence.stop_count, std::begin(sequence.stop_ids));
   return sequence;
 }
@@ -96,6 +98,8 @@ bool Job::take(const Report& report) {
       news.decode_seconds = clock.seconds() - news.prefill_seconds;
     }
     tokens.push_back(report.token);
+    news.draft_tokens += report.proposed;
+    news.accepted_tokens += report.is_accepted ? 1 : 0;
     news.token_ids.push_back(report.token);
     if (report.scores) news.logprobs.push_back(logprobs_of(*report.scores, report.token));
     mask.clear();
@@ -123,7 +127,9 @@ Update Job::take_news() {
                               .cached_tokens = news.cached_tokens,
                               .launches = news.launches,
                               .prefill_seconds = news.prefill_seconds,
-                              .decode_seconds = news.decode_seconds});
+                              .decode_seconds = news.decode_seconds,
+                              .draft_tokens = news.draft_tokens,
+                              .accepted_tokens = news.accepted_tokens});
 }
 
 }  // namespace onekernel

@@ -22,6 +22,7 @@ struct Job {
   std::vector<std::int32_t> stop_ids;
   Sampling sampling;
   std::vector<Bias> biases;
+  Drafting drafting = Drafting::never;
   bool takes_prefix = true;  // from the pool
   bool gives_prefix = true;
   int untimed = 0;  // new tokens after the first, whose time counts as the prompt's
@@ -34,6 +35,7 @@ struct Job {
   std::vector<int> pages;
   int published = 0;             // of its pages, those that it found or has offered to the pool
   Prefix prefix = kEmptyPrefix;  // that they hold
+  int drafted = 0;               // of its pages, those that the drafts have filled too
 
   // These outlast a pre-emption.
   bool has_run = false;

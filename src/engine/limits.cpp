@@ -57,6 +57,7 @@ Limits limits_of(const Model& model, const EngineOptions& options) {
 }
 
 void check_lookups(const Limits& limits, const Graph& graph, const Program& program) {
+  require(program.carried < 0, "only a draft's graph can read what is carried");
   const std::int64_t ids = limit_on(TokenField::id, program);
   require(limits.vocab_size <= ids, "vocab_size is {}, but the graph looks ids up in a table of {} rows",
           limits.vocab_size, ids);

@@ -21,6 +21,7 @@ int PagePool::take() {
   const int page = free_.back();
   free_.pop_back();
   pages_[page].users = 1;
+  pages_[page].is_drafted = false;
   return page;
 }
 

@@ -53,6 +53,10 @@ class PagePool {
   // Nothing that has been published can be found any more.
   void forget();
 
+  // Whether the drafts' caches have filled a page too, which they may do later or never.
+  void mark_drafted(int page) { pages_[page].is_drafted = true; }
+  [[nodiscard]] bool is_drafted(int page) const { return pages_[page].is_drafted; }
+
   [[nodiscard]] bool is_used(int page) const { return pages_[page].users > 0; }
   [[nodiscard]] std::int64_t size() const { return size_.pages; }
   [[nodiscard]] std::int64_t cached() const { return std::ssize(cached_); }
@@ -64,6 +68,7 @@ class PagePool {
 
   struct Page {
     int users = 0;
+    bool is_drafted = false;
     Prefix prefix = kEmptyPrefix;    // unless it is published
     Index::iterator entry;           // if it is
     std::list<int>::iterator place;  // in `cached_`, if it also has no user

@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "compiler/compile.h"
 #include "cpu/cpu_backend.h"
+#include "engine/drafts.h"
 #include "engine/host.h"
 
 namespace onekernel {
@@ -47,9 +48,19 @@ ModelSource source_of(const Model& model, const EngineOptions& options) {
 Placement place_on(const Target& target, Model model, const EngineOptions& options, const Tuning& tuning) {
   Limits limits = limits_of(model, options);
   const std::int64_t pages = ceil_div(options.kv_cache_tokens.value_or(limits.max_model_len), kPagePositions);
-  auto plan = std::make_shared<const Plan>(compile(model.graph, target, pages, tuning));
-  check_lookups(limits, model.graph, plan->program);
-  return {.model = std::move(model), .limits = std::move(limits), .plan = std::move(plan), .tuning = tuning};
+  std::optional<TreeRules> rules = rules_for(options.speculation, target);
+  std::vector<Draft> drafts = load_drafts(model, options);
+  Plan plan = compile(model.graph, target, pages, tuning);
+  check_lookups(limits, model.graph, plan.program);
+  if (rules) {
+    rules->positions = static_cast<int>(limits.max_model_len);
+    plan = with_trees(std::move(plan), *rules, drafts, tuning);
+  }
+  return {.model = std::move(model),
+          .limits = std::move(limits),
+          .plan = std::make_shared<const Plan>(std::move(plan)),
+          .tuning = tuning,
+          .drafts = std::move(drafts)};
 }
 
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning,
@@ -58,6 +69,7 @@ Placement place(const ModelSource& source, const EngineOptions& options, const T
   const int threads = cpu_threads(options);
   Model model = source(DType::float32);
   limits_of(model, options);
+  rules_for(options.speculation, options.device == Device::cpu ? cpu_target(threads) : Target{});
 
   std::string why_not_gpu;
   if (options.device != Device::cpu) {
@@ -81,7 +93,8 @@ cuda::Kernel kernel_for(const Plan& plan, const EngineOptions& options) {
   if (options.on_progress) options.on_progress(Phase::compile, 0, 1);
   // Whoever sizes the KV cache means it for several sequences.
   const bool expects_batches =
-      options.max_num_seqs > kMaxWidth && (options.kv_cache_tokens || options.gpu_memory_utilization);
+      (options.max_num_seqs > kMaxWidth && (options.kv_cache_tokens || options.gpu_memory_utilization)) ||
+      (plan.trees && plan.trees->nodes > kMaxWidth);
   cuda::Kernel kernel = cuda::build_kernel(plan, cache, options.on_notice, expects_batches);
   if (options.on_progress) options.on_progress(Phase::compile, 1, 1);
   return kernel;

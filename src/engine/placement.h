@@ -26,6 +26,7 @@ struct Placement {
   Tuning tuning;
   std::string device_name;
   std::vector<std::string> notices;  // choices that were made for the user
+  std::vector<Draft> drafts;
 };
 
 // For a given target.

@@ -16,8 +16,10 @@ PoolSize size_pool(const Placement& placement, const EngineOptions& options,
       grows ? std::min(least * placement.limits.max_num_seqs, kMaxPositions / kPagePositions) : least;
 
   const std::int64_t page_bytes = cache_bytes(plan) / least;
-  const std::int64_t caches = std::ranges::count(plan.program.tensors, Role::cache, &Tensor::role);
-  const std::int64_t other_bytes = plan.layout.bytes - least * page_bytes;
+  std::int64_t caches = 0;
+  for (int model = 0; model < plan.models(); ++model)
+    caches += std::ranges::count(plan.model(model).program.tensors, Role::cache, &Tensor::role);
+  const std::int64_t other_bytes = memory_bytes(plan) - least * page_bytes;
   const auto pages_in = [&](std::int64_t bytes) { return caches == 0 ? most : bytes / page_bytes; };
 
   if (plan.target.is_gpu()) {

@@ -115,6 +115,8 @@ bool Scheduler::admit(Job& job) {
 
   for (const int page : found) pool_.share(page);
   job.published = count_of(found);
+  job.drafted = static_cast<int>(
+      std::ranges::find_if(found, [&](int page) { return !pool_.is_drafted(page); }) - found.begin());
   job.prefix = prefix;
   job.pages = std::move(found);
   grow(job, job.pages_now());
@@ -190,6 +192,11 @@ void Scheduler::take(const Report& report) {
     if (!job.outcome) {
       const bool has_token = job.take(report);
       totals_.generated_tokens += has_token ? 1 : 0;
+      totals_.trees += has_token && report.proposed > 0 ? 1 : 0;
+      totals_.draft_tokens += has_token ? report.proposed : 0;
+      totals_.accepted_tokens += has_token && report.is_accepted ? 1 : 0;
+      for (; job.drafted < report.drafted / kPagePositions; ++job.drafted)
+        pool_.mark_drafted(job.pages[job.drafted]);
       if (has_token && !job.outcome) updates_.push_back(job.take_news());
       for (; job.gives_prefix && job.published < report.cached / kPagePositions; ++job.published)
         job.prefix = pool_.publish(job.pages[job.published], job.key_of(job.published, job.prefix));

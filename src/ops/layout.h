@@ -42,6 +42,9 @@ ONEKERNEL_SHARED constexpr long long activation_index(int rows, int token, unsig
 // A cache is [page][KV head][key, value][position in the page][padded head size].
 constexpr int kPagePositions = 16;
 
+// With trees, so many more follow those that sequences get: a place for each row of a step.
+constexpr int kSparePages = kBatchWidth / kPagePositions;
+
 // The element where a key (part 0) or a value (part 1) starts.
 ONEKERNEL_SHARED constexpr long long cache_index(long long page, int slot, int kv_head, int part,
                                                  int kv_heads, int head_size) {
@@ -92,9 +95,10 @@ ONEKERNEL_SHARED constexpr int partial_floats(int head_size) { return head_size 
 
 // What the end of a step needs, to sample and to make the next.
 constexpr int kStepEndScratchBytes = 10240;
+constexpr int kTreeScratchBytes = 20480;  // with trees
 
 // The ring's barriers and the step.
-constexpr int kControlBytes = 1024;
+constexpr int kControlBytes = 2048;
 
 // ---- The same in the batch kernel ----
 
@@ -119,6 +123,7 @@ constexpr int kWidePatchTokens = 256;
 constexpr int kWideSlotBytes = (kWidePatchRows + kWidePatchTokens) * 128;
 constexpr int kWideSlots = 4;
 constexpr int kWideScratchBytes = 2 * 64 * (kWidePatchRows / 2 + 4) * 4;
-constexpr int kWideSharedBytes = kControlBytes + kWideSlots * kWideSlotBytes + kWideScratchBytes;
+constexpr int kWideControlBytes = 1024;
+constexpr int kWideSharedBytes = kWideControlBytes + kWideSlots * kWideSlotBytes + kWideScratchBytes;
 
 }  // namespace onekernel

@@ -77,16 +77,29 @@ std::string to_string(const TaskGraph& graph, const DescribeTask& describe) {
 }
 
 std::string to_string(const Plan& plan) {
-  return fmt::format("plan for {}: {} workers, {} ring slots, {} bytes of scratch\n",
-                     plan.target.architecture, plan.workers.size(), plan.ring_slots, plan.scratch_bytes) +
-         to_string(plan, describer_of(plan)) + describe_layout(plan);
+  std::string text;
+  for (int model = 0; model < plan.models(); ++model) {
+    const Plan& own = plan.model(model);
+    text += fmt::format("{}plan for {}: {} workers, {} ring slots, {} bytes of scratch\n",
+                        model == 0 ? "" : fmt::format("draft {}: ", model - 1), own.target.architecture,
+                        own.workers.size(), own.ring_slots, own.scratch_bytes) +
+            to_string(own, describer_of(own)) + describe_layout(own);
+  }
+  return text;
+}
+
+std::int64_t memory_bytes(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (int model = 0; model < plan.models(); ++model) bytes += plan.model(model).layout.bytes;
+  return bytes;
 }
 
 std::int64_t cache_bytes(const Plan& plan) {
   std::int64_t bytes = 0;
-  for (const Stage& stage : plan.program.stages)
-    if (stage.cache >= 0) bytes += plan.layout.buffers[stage.cache].bytes;
-  return bytes;
+  for (int model = 0; model < plan.models(); ++model)
+    for (const Tensor& tensor : plan.model(model).program.tensors)
+      if (tensor.role == Role::cache) bytes += kPagePositions * tensor.columns * size_of(tensor.dtype);
+  return plan.layout.pages * bytes;
 }
 
 std::int64_t bytes_per_step(const Program& program, std::int64_t position) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "plan/target.h"
 #include "plan/task_graph.h"
 #include "plan/wide_plan.h"
+#include "runtime/tree_rules.h"
 
 namespace onekernel {
 
@@ -28,6 +30,7 @@ struct Buffer {
 struct Layout {
   std::vector<Buffer> buffers;     // for each tensor
   std::int64_t pages = 0;          // in each cache
+  std::int64_t spare_pages = 0;    // after those
   std::int64_t polled_offset = 0;  // the polled buffers, then their twins, end the allocation
   std::int64_t twin_distance = 0;
   std::int64_t bytes = 0;
@@ -42,6 +45,15 @@ struct Plan : TaskGraph {
   int scratch_bytes = 0;  // of shared memory, beside the ring
   WidePlan wide;          // without stages, prompts go through the steps
   BatchPlan batch;        // without a ring, sequences take turns at the steps
+
+  // With trees, a step is the target's or a draft's. Each draft is a plan with memory of its own, but the
+  // same workers, ring and page numbers.
+  std::optional<TreeRules> trees;
+  std::vector<Plan> drafts;
+  std::vector<std::int32_t> token_ids;  // in a draft: as Draft has them
+
+  [[nodiscard]] int models() const { return 1 + static_cast<int>(drafts.size()); }
+  [[nodiscard]] const Plan& model(int index) const { return index == 0 ? *this : drafts[index - 1]; }
 };
 
 // Such as `task 17 (layers.0.attention, columns 128-256)`.
@@ -50,7 +62,8 @@ std::string describe_task(const Plan& plan, int task);
 // The tasks, the events, each worker's lists and the layout.
 std::string to_string(const Plan& plan);
 
-// Of all its caches.
+// These include the drafts': all memory, and the pages that sequences can get.
+std::int64_t memory_bytes(const Plan& plan);
 std::int64_t cache_bytes(const Plan& plan);
 
 // The weights and cache that one step of one token at `position` needs, unpadded and each counted once.

@@ -180,9 +180,7 @@ void verify_teams(const Plan& plan) {
   }
 }
 
-}  // namespace
-
-void verify(const Plan& plan) {
+void verify_model(const Plan& plan) {
   verify_layout(plan);
   verify_references(plan);
   const DescribeTask describe = describer_of(plan);
@@ -196,6 +194,24 @@ void verify(const Plan& plan) {
   if (!plan.wide.stages.empty()) verify(plan.wide, plan.program);
   if (plan.batch.exists()) verify(plan.batch, plan.program, plan);
   verify_teams(plan);
+}
+
+}  // namespace
+
+// The workers meet between steps, so each model's can be verified alone.
+void verify(const Plan& plan) {
+  ensure(plan.trees ? plan.trees->drafts == count_of(plan.drafts) : plan.drafts.empty(),
+         "plan: its rules are not for {} drafts", plan.drafts.size());
+  for (int model = 0; model < plan.models(); ++model) {
+    const Plan& own = plan.model(model);
+    verify_model(own);
+    if (!plan.trees) continue;
+    ensure(own.layout.pages == plan.layout.pages && own.layout.spare_pages == kSparePages,
+           "plan: model {} does not have the pages that trees need", model);
+    ensure(own.target.workers == plan.target.workers && own.ring_slots == plan.ring_slots &&
+               own.scratch_bytes == plan.scratch_bytes && own.batch.ring_slots == plan.batch.ring_slots,
+           "plan: model {} does not share the workers and the ring", model);
+  }
 }
 
 }  // namespace onekernel

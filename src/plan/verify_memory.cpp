@@ -26,7 +26,8 @@ std::int64_t elements_needed(const Tensor& tensor, std::int64_t pages) {
 }
 
 void verify_buffer(const Layout& layout, const Tensor& tensor, const Buffer& buffer) {
-  const std::int64_t needed = elements_needed(tensor, layout.pages) * size_of(tensor.dtype);
+  const std::int64_t needed =
+      elements_needed(tensor, layout.pages + layout.spare_pages) * size_of(tensor.dtype);
   ensure(buffer.bytes >= needed, "plan: the buffer of {} has {} bytes but needs {}", tensor.name,
          buffer.bytes, needed);
   ensure(buffer.offset % kAlignment == 0, "plan: the buffer of {} is not aligned to {} bytes", tensor.name,

@@ -47,6 +47,7 @@ Backend::Backend(const Plan& plan, const Capacity& capacity, int wide_rows, int 
       vocabulary_(vocabulary_of(plan)),
       wide_rows_(wide_rows),
       most_rows_(most_rows),
+      least_rows_(plan.trees && plan.trees->nodes > kMaxWidth ? most_rows : kMaxWidth),
       mail_(mail_for(plan, capacity)) {
   ensure(capacity.seats >= 1 && capacity.seats <= kMaxSeats, "a back end cannot have {} seats",
          capacity.seats);
@@ -71,6 +72,15 @@ void Backend::start_chunk(int /*first_position*/, std::span<const int> /*ids*/,
   fail<InternalError>("this back end has no wide kernel");
 }
 
+int Backend::add_draft_chunks(Interval positions, std::span<const int> /*tokens*/,
+                              std::span<const int> /*pages*/) {
+  return static_cast<int>(positions.begin);
+}
+
+Backend::Verifying Backend::verifying() const {
+  return {static_cast<std::int64_t>(mail_.box->verifies), static_cast<std::int64_t>(mail_.box->verify_ns)};
+}
+
 void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tokens,
                     std::span<const int> pages, std::span<const Bias> biases) {
   Tenant& tenant = tenants_.at(seat);
@@ -83,8 +93,11 @@ void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tok
   ensure(sequence.wide == 0 ||
              (wide_rows_ > 0 && sequence.wide < sequence.given && sampling.prompt_logprobs == kNoLogprobs),
          "a sequence cannot have {} wide positions", sequence.wide);
+  ensure(sequence.most_rows >= 1 && sequence.most_rows <= kMaxWidth,
+         "a sequence cannot have {} rows in a step", sequence.most_rows);
   const int first = sequence.given - count_of(tokens);
-  ensure(first >= 0 && first <= (sampling.adjusts() ? 0 : sequence.cached),
+  ensure(first >= 0 &&
+             first <= (sampling.adjusts() || sequence.drafting != Drafting::never ? 0 : sequence.cached),
          "a sequence lacks some of its tokens");
   ensure(count_of(biases) == sampling.biases && sampling.biases <= kMaxBiases, "a sequence has {} biases",
          biases.size());
@@ -146,7 +159,11 @@ bool Backend::loop_has_work() const {
 }
 
 int Backend::rows_wanted() const {
-  return std::ranges::count_if(tenants_, &Tenant::is_in_loop) > kMaxWidth ? most_rows_ : kMaxWidth;
+  if (std::ranges::count_if(tenants_, &Tenant::is_in_loop) > kMaxWidth) return most_rows_;
+  for (int seat = 0; least_rows_ > kMaxWidth && seat < seats(); ++seat)
+    if (tenants_[seat].is_in_loop() && mail_.box->sequences[seat].drafting != Drafting::never)
+      return least_rows_;
+  return kMaxWidth;
 }
 
 std::optional<Backend::Chunk> Backend::next_chunk() const {
@@ -169,8 +186,13 @@ bool Backend::start() {
   ++launches_;
   if (chunk_) {
     const int first = tenants_[chunk_->seat].cached;
-    start_chunk(first, std::span(mail_.tokens_of(chunk_->seat) + first, chunk_->end - first),
-                std::span(mail_.pages + mail_.pages_at(chunk_->seat), ceil_div(chunk_->end, kPagePositions)));
+    const std::span tokens(mail_.tokens_of(chunk_->seat), chunk_->end + 1);
+    const std::span pages(mail_.pages + mail_.pages_at(chunk_->seat), ceil_div(chunk_->end, kPagePositions));
+    start_chunk(first, tokens.subspan(first, chunk_->end - first), pages);
+    const Sequence& sequence = mail_.box->sequences[chunk_->seat];
+    chunk_->drafted = sequence.drafting == Drafting::never
+                          ? sequence.drafted
+                          : add_draft_chunks({sequence.drafted, chunk_->end}, tokens, pages);
   } else {
     state_.version &= ~HostState::kHalt;
     publish(mail_.box->host, state_);
@@ -193,10 +215,13 @@ bool Backend::poll(std::vector<Report>& reports) {
     throw;
   }
   if (!chunk_) {
+    // A seat that has just been left may be taken again before the next look.
+    const std::size_t known = reports.size();
     take_reports(reports);
+    const bool must_switch = reports.size() == known && rows_wanted() != loop_rows_;
     if (!is_running_) has_news_ = mail_.box->version_seen != (state_.version & ~HostState::kHalt);
     if (is_running_ && !loop_is_due_ && (state_.version & HostState::kHalt) == 0 &&
-        (next_chunk() || rows_wanted() != loop_rows_))
+        (next_chunk() || must_switch))
       announce(true);
   } else if (!is_running_) {
     finish_chunk(*chunk_, reports);
@@ -209,7 +234,8 @@ bool Backend::poll(std::vector<Report>& reports) {
 void Backend::finish_chunk(const Chunk& chunk, std::vector<Report>& reports) {
   Tenant& tenant = tenants_[chunk.seat];
   mail_.box->sequences[chunk.seat].cached = tenant.cached = chunk.end;
-  reports.push_back({.seat = chunk.seat, .cached = chunk.end});
+  mail_.box->sequences[chunk.seat].drafted = chunk.drafted;
+  reports.push_back({.seat = chunk.seat, .cached = chunk.end, .drafted = chunk.drafted});
   loop_is_due_ = true;
   wish(chunk.seat, tenant.wish.limit);
 }
@@ -230,13 +256,17 @@ void Backend::take_reports(std::vector<Report>& reports) {
     const std::atomic_ref word(mail_.box->reports[index]);
     if (word.load(std::memory_order_acquire) == 0) break;
     const Outcome outcome = Outcome::from(word.exchange(0));
-    if (outcome.token == kMaskMissing) continue;
+    if (outcome.token == kMaskMissing || outcome.token == kRejected) continue;
 
     Tenant& tenant = tenants_[outcome.seat];
     const Sequence& sequence = mail_.box->sequences[outcome.seat];
     if (outcome.ending != Ending::left) ++tenant.cached;
     tenant.present = outcome.ending == Ending::none;
     Report& report = reports.emplace_back(Report{outcome.seat, tenant.cached, outcome.token, outcome.ending});
+    if (outcome.ending != Ending::left && outcome.lag < Outcome::kLongLag)
+      report.drafted = tenant.cached - outcome.lag;
+    report.proposed = outcome.proposed;
+    report.is_accepted = outcome.is_accepted;
     const bool is_scored = outcome.token != kNoToken ? sequence.sampling.logprobs != kNoLogprobs
                                                      : sequence.sampling.prompt_logprobs != kNoLogprobs &&
                                                            tenant.cached < sequence.given;

@@ -27,6 +27,9 @@ struct Report {
   Ending ending = Ending::none;
   // Of that token or, if the prompt is scored, of the given one there.
   std::optional<Scores> scores;
+  int drafted = 0;           // of the cached positions, those that the drafts have too
+  int proposed = 0;          // nodes in the tree that this row was the root of, beside it
+  bool is_accepted = false;  // the row was proposed, so it took no step of its own
 };
 
 // What to tell the caller of Ending::not_finite.
@@ -43,9 +46,9 @@ class Backend {
   // It has other bits than the steps, but they too depend on nothing but the tokens.
   [[nodiscard]] int wide_positions(int prompt_length) const;
 
-  // The seat must be empty. `tokens` are the sequence's given ones; without penalties, the cached ones may be
-  // left out. No id has two biases. It runs as far as it has pages. To choose or score tokens, the plan needs
-  // the outputs kLogits and kNextToken.
+  // The seat must be empty. `tokens` are the sequence's given ones; without penalties and drafting, the
+  // cached ones may be left out. No id has two biases. It runs as far as it has pages. To choose or score
+  // tokens, the plan needs the outputs kLogits and kNextToken.
   void enter(int seat, const Sequence& sequence, std::span<const int> tokens, std::span<const int> pages,
              std::span<const Bias> biases = {});
   // Its whole page table, which begins as the last one did. Other sequences may share a page that is full.
@@ -67,6 +70,13 @@ class Backend {
   // Of the token loop, each of which lasts until nothing can run or another kernel is due, and of the wide
   // kernel.
   [[nodiscard]] std::int64_t launches() const { return launches_; }
+
+  // While nothing runs: the target's steps over trees so far, and their time.
+  struct Verifying {
+    std::int64_t steps = 0;
+    std::int64_t nanoseconds = 0;
+  };
+  [[nodiscard]] Verifying verifying() const;
 
   // While nothing runs: rows of an activation as the last step left them, [rows.size(), columns].
   virtual std::vector<float> read(int tensor, Interval rows) = 0;
@@ -90,6 +100,9 @@ class Backend {
   virtual void start_loop(int rows, bool traced) = 0;
   // Only with a wide plan. The spans stay as they are until it has ended.
   virtual void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages);
+  // After start_chunk(): takes the drafts through `positions` too, if it can. Returns how many they then
+  // have. `tokens` begin at position 0, and have one more.
+  virtual int add_draft_chunks(Interval positions, std::span<const int> tokens, std::span<const int> pages);
   // Lets the loop or the chunk go on, and says whether it still runs. It has ended if this throws.
   virtual bool follow_loop() = 0;
   // After that: empties the loop's seats.
@@ -112,6 +125,7 @@ class Backend {
   struct Chunk {
     int seat;
     int end;
+    int drafted = 0;
   };
 
   void wish(int seat, int limit);
@@ -128,6 +142,7 @@ class Backend {
   int vocabulary_;
   int wide_rows_;
   int most_rows_;
+  int least_rows_;
   int loop_rows_ = kMaxWidth;
   Mail mail_{};
   HostState state_{};

@@ -16,21 +16,33 @@ enum class Ending : unsigned char { none, stop, length, left, not_finite };
 // In place of a choice.
 constexpr int kMaskMissing = -2;
 constexpr int kNotFinite = -3;
+constexpr int kRejected = -4;
 
 // What became of a row, or of a sequence that was asked to leave.
 struct Outcome {
   int seat;
-  int token;  // that it chose, or kNoToken, or kMaskMissing if the row must run again
+  int token;  // that it chose, or kNoToken, kRejected, or kMaskMissing if the row must run again
   Ending ending;
+  bool is_accepted = false;  // it was proposed
+  int proposed = 0;          // for a root, the other nodes of its tree
+  int lag = 0;               // positions that the drafts lack; kLongLag stands for any more
+
+  static constexpr int kLongLag = 0xFFFF;
 
   // Never 0.
   [[nodiscard]] ONEKERNEL_SHARED unsigned long long word() const {
-    return static_cast<unsigned long long>(1 << 16 | static_cast<int>(ending) << 8 | seat) << 32 |
-           static_cast<unsigned>(token);
+    const unsigned high = 1U << 31 | lag << 15 | proposed << 10 | (is_accepted ? 1 << 9 : 0) |
+                          static_cast<int>(ending) << 6 | seat;
+    return static_cast<unsigned long long>(high) << 32 | static_cast<unsigned>(token);
   }
   ONEKERNEL_SHARED static Outcome from(unsigned long long word) {
-    return {static_cast<int>(word >> 32 & 0xFF), static_cast<int>(word & 0xFFFFFFFFU),
-            static_cast<Ending>(word >> 40 & 0xFF)};
+    const auto high = static_cast<int>(word >> 32 & 0x7FFFFFFF);
+    return {high & 0x3F,
+            static_cast<int>(word & 0xFFFFFFFFU),
+            static_cast<Ending>(high >> 6 & 7),
+            (high >> 9 & 1) != 0,
+            high >> 10 & 0x1F,
+            high >> 15};
   }
 };
 
@@ -112,6 +124,12 @@ struct Batch {
   ONEKERNEL_SHARED Outcome finish_row(const Step& step, int row, int choice, bool is_stop_id) {
     const int index = step.seat[row];
     if (row + 1 < step.width && step.seat[row + 1] == index) return {index, kNoToken, Ending::none};
+    return advance(step, row, choice, is_stop_id);
+  }
+
+  // Moves a row's sequence on past that row.
+  ONEKERNEL_SHARED Outcome advance(const Step& step, int row, int choice, bool is_stop_id) {
+    const int index = step.seat[row];
     Seat& seat = seats[index];
     seat.position = step.position[row] + 1;
     Outcome outcome{index, kNoToken, Ending::none};
@@ -136,11 +154,7 @@ struct Batch {
   // Removes the first seat from `from` on, going round.
   ONEKERNEL_SHARED static int take(Seats& among, int from) {
     const Seats later = among >> from << from;
-#ifdef __CUDACC__
-    const int seat = __ffsll(static_cast<long long>(later != 0 ? later : among)) - 1;
-#else
-    const int seat = __builtin_ctzll(later != 0 ? later : among);
-#endif
+    const int seat = lowest_bit(later != 0 ? later : among);
     among &= ~(Seats{1} << seat);
     return seat;
   }

@@ -57,6 +57,8 @@ struct Mailbox {
   unsigned version_seen;  // another one, if it ended with rows left to run
   int steps;
   int failed;
+  unsigned long long verify_ns;  // of all steps over trees
+  unsigned long long verifies;
 
   unsigned long long reports[kReports];  // an Outcome's word, or 0 until it is sent
   Scores scores[kReports];

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "onekernel/model.h"
 #include "plan/plan.h"
@@ -20,5 +21,16 @@ using WeightSink = std::function<void(std::int64_t offset, std::span<const std::
 // copy. A matrix's padding is written as zeros.
 void pack_weights(const Plan& plan, const WeightSource& source, const WeightSink& sink,
                   const LoadProgress& progress = {});
+
+// Those of each of a plan's models: the target's, and then its drafts'.
+class Weights {
+ public:
+  Weights(const WeightSource& target) : sources_{&target} {}  // NOLINT(*-explicit-*): most plans have one
+  void add(const WeightSource& draft) { sources_.push_back(&draft); }
+  [[nodiscard]] const WeightSource& of(int model) const { return *sources_.at(model); }
+
+ private:
+  std::vector<const WeightSource*> sources_;
+};
 
 }  // namespace onekernel

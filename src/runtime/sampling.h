@@ -26,10 +26,15 @@ class Noise {
   ONEKERNEL_SHARED Noise(unsigned long long seed, int position)
       : key_(mixed(mixed(seed + kGolden) + static_cast<unsigned>(position) * kGolden)) {}
 
+  // Between 0 and 1.
+  [[nodiscard]] ONEKERNEL_SHARED float uniform(int id) const {
+    const auto bits = static_cast<unsigned>(mixed(key_ + static_cast<unsigned>(id) * kGolden) >> 32);
+    return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+  }
+
   // The winners come from numbers near 0, where a float is finest.
   ONEKERNEL_SHARED float operator()(int id) const {
-    const auto bits = static_cast<unsigned>(mixed(key_ + static_cast<unsigned>(id) * kGolden) >> 32);
-    const float u = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+    const float u = uniform(id);
     // -log(1 - u), by its series where the difference would lose u's last digits.
     const float wait = u < 0x1p-5F ? u * (1 + u * (0.5F + u * (1.F / 3 + u * 0.25F))) : -quick_log(1 - u);
     return -quick_log(wait);

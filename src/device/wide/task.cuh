@@ -30,14 +30,23 @@ struct Control {
       int first;
       __device__ int operator[](int token) const { return first + token; }
     } position;
+    struct {
+      int first;
+      const int* pages;
+      __device__ int operator[](int token) const {
+        return pages[(first + token) / kPagePositions] * kPagePositions + (first + token) % kPagePositions;
+      }
+    } carry;
   } step;
   volatile int given_up;  // every wait ends at once
 };
-static_assert(sizeof(Control) <= kControlBytes);
+static_assert(sizeof(Control) <= kWideControlBytes);
 
 __device__ inline Control& control() { return *reinterpret_cast<Control*>(shared_memory); }
 
-__device__ inline char* slot_at(int slot) { return shared_memory + kControlBytes + slot * kWideSlotBytes; }
+__device__ inline char* slot_at(int slot) {
+  return shared_memory + kWideControlBytes + slot * kWideSlotBytes;
+}
 __device__ inline char* wide_scratch() { return slot_at(kWideSlots); }
 
 // A whole warp waits until all its lanes are content, or until the launch has failed.

@@ -22,7 +22,7 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
       init_barrier(shared.empty[slot], kWarps);
     }
     fence_for_copies();
-    shared.step = {arguments.ids, {arguments.first_position}};
+    shared.step = {arguments.ids, {arguments.first_position}, {arguments.first_position, arguments.pages}};
     shared.given_up = 0;
   }
   __syncthreads();

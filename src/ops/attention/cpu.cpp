@@ -37,14 +37,18 @@ class KvHead {
         task_.input(1 + part, token, {kv_head * size, (kv_head + 1) * size}, values_);
         std::memset(row, 0, row_bytes_);
         convert(values_, DType::float32, row, task_.anchor_dtype(), size);
-        if (owns) std::memcpy(cached(part, tokens_.position[token]), row, row_bytes_);
+        if (!owns) continue;
+        std::memcpy(tokens_.is_tentative(token)
+                        ? row_at(tokens_.spare_page + token / kPagePositions, token, part)
+                        : cached(part, tokens_.position[token]),
+                    row, row_bytes_);
       }
     }
   }
 
   // Calls use(rows, index of the first among `positions`, count) for each run of rows that lie together.
   template <class Use>
-  void for_each_run(int part, Interval positions, Use use) const {
+  void for_each_run(int token, int part, Interval positions, Use use) const {
     const std::int64_t step_begin = tokens_.position[first_row_];
     std::int64_t at = positions.begin;
     while (at < step_begin) {
@@ -53,7 +57,13 @@ class KvHead {
       use(cached(part, at), at - positions.begin, end - at);
       at = end;
     }
-    use(fresh(part, first_row_ + at - step_begin), at - positions.begin, positions.end - at);
+    if (!tokens_.is_tentative(token))
+      return use(fresh(part, first_row_ + at - step_begin), at - positions.begin, positions.end - at);
+    const auto use_row = [&](int row) {
+      if (tokens_.position[row] >= at) use(fresh(part, row), tokens_.position[row] - positions.begin, 1);
+    };
+    use_row(first_row_);
+    tokens_.for_path(token, use_row);
   }
 
  private:
@@ -66,8 +76,10 @@ class KvHead {
     return fresh_ + (part * tokens_.width + token) * row_bytes_;
   }
   [[nodiscard]] std::byte* cached(int part, std::int64_t position) const {
-    return task_.cache() + cache_index(tokens_.pages_of(first_row_)[position / kPagePositions],
-                                       static_cast<int>(position % kPagePositions), kv_head_, part,
+    return row_at(tokens_.pages_of(first_row_)[position / kPagePositions], position, part);
+  }
+  [[nodiscard]] std::byte* row_at(std::int64_t page, std::int64_t position, int part) const {
+    return task_.cache() + cache_index(page, static_cast<int>(position % kPagePositions), kv_head_, part,
                                        attention_.kv_heads, attention_.head_size) *
                                size_of(task_.anchor_dtype());
   }
@@ -115,14 +127,16 @@ void Attention::run(const cpu::TaskView& task) const {
     task.input(0, token, columns, query);
     task.round(query, head_size);
     const Interval positions = visible(token);
-    kv.for_each_run(kKey, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
-      kernels.dot_rows(rows, count, padded, query, scores + first);
-    });
+    kv.for_each_run(token, kKey, positions,
+                    [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
+                      kernels.dot_rows(rows, count, padded, query, scores + first);
+                    });
     const float total = exponentiate(scores, positions.size(), scale, soft_cap);
     std::fill_n(result, padded, 0.0F);
-    kv.for_each_run(kValue, positions, [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
-      kernels.add_rows(rows, count, padded, scores + first, result);
-    });
+    kv.for_each_run(token, kValue, positions,
+                    [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
+                      kernels.add_rows(rows, count, padded, scores + first, result);
+                    });
     for (int i = 0; i < head_size; ++i) result[i] /= total;
     task.finish(token, columns, result);
   };

@@ -7,7 +7,9 @@ namespace onekernel::device {
 
 template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0>
 struct Attention {
-  struct Shape : AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits> {
+  template <bool kTrees>
+  struct ShapeWith : AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits> {
+    static constexpr bool kHasTrees = kTrees;
     static constexpr int kHeldPages = kSize <= 128 ? 2 : 1;  // that a warp has registers for
     static constexpr int kRoundPositions = kWarps * kHeldPages * kPagePositions;
     static constexpr int kStrands = attention_strands(kHeads, kKvHeads);
@@ -17,6 +19,7 @@ struct Attention {
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
     task.note_inputs_ready();  // in case it gets no piece
+    using Shape = ShapeWith<Body::kHasTrees>;
     using Work = AttentionPiece<Shape, Body, Ring>;
 #pragma unroll 1
     for (int kv_head = task.begin / (kSharing * kSize); kv_head < task.end / (kSharing * kSize); ++kv_head) {

@@ -2,7 +2,8 @@
 // not cached. They come whole: past the cached positions they hold anything.
 //
 // The step kernel has no shared memory to spare, so it asks L2 for them a round ahead, and then loads them.
-// The batch kernel copies them ahead into shared memory, which takes one trip and not two.
+// The batch kernel copies them ahead into shared memory, which takes one trip and not two, if the
+// heads are small enough for that.
 #pragma once
 
 #include "ops/attention/softmax.cuh"

@@ -9,7 +9,7 @@
 #include "ops/attention/head.cuh"
 #include "ops/attention/pages.cuh"
 #include "ops/attention/partial.cuh"
-#include "ops/attention/share.cuh"
+#include "ops/attention/paths.cuh"
 #include "ops/attention/softmax.cuh"
 
 namespace onekernel::device {
@@ -60,7 +60,8 @@ class AttentionPiece {
   // `page` has its first pages, and `next_page` those of the task's next piece. A round's loads are in flight
   // while the one before is merged, and the round after it is on its way to L2.
   __device__ __forceinline__ void run(int page, int next_page, bool is_first) {
-    const int fresh_page = page_at(task_, piece_, first_ + min(thread_.lane, tokens_ - 1));
+    const int fresh_page =
+        page_at(task_, piece_, first_ + (piece_.is_tree() ? 0 : min(thread_.lane, tokens_ - 1)));
     if (is_first) pages_.begin(thread_, page);
     if constexpr (Body::kRows == kBatchWidth)
       if (is_first) task_.wait_for_inputs();
@@ -126,23 +127,31 @@ class AttentionPiece {
   // Lane t has the page of token t.
   __device__ __forceinline__ void run_prologues(int fresh_page) const {
     Scratch& shared = scratch<Scratch>();
+    const Paths paths(piece_);
+    const int fresh = Shape::kHasTrees ? paths.count() : tokens_;
 #pragma unroll 1
-    for (int item = thread_.warp; item < piece_.count + 2 * tokens_; item += kWarps) {
+    for (int item = thread_.warp; item < piece_.count + 2 * fresh; item += kWarps) {
       if (item < piece_.count) {
         run_prologue<Body::template Prologue0>(piece_.token(item), head_of(item), shared.queries[item],
                                                nullptr);
         continue;
       }
-      const int token = (item - piece_.count) / 2;
+      const int index = (item - piece_.count) / 2;
+      const int token = paths.token_at(index);
       const int part = (item - piece_.count) % 2;
       // One piece of those that have a token's first query writes it to the cache.
-      const int page = __shfl_sync(kAllLanes, fresh_page, token);
+      int page = __shfl_sync(kAllLanes, fresh_page, token);
+      int place = first_ + token;
+      if (piece_.is_tree() && token > 0) {
+        place = piece_.row + token;
+        page = task_.arguments.trees.spare_page + place / kPagePositions;
+      }
       const bool writes = piece_.merges() && token * Shape::kSharing >= piece_.first;
-      T* const row = writes ? cached(page, (first_ + token) % kPagePositions, part) : nullptr;
+      T* const row = writes ? cached(page, place % kPagePositions, part) : nullptr;
       if (part == kKey) {
-        run_prologue<Body::template Prologue1>(token, kv_head_, shared.fresh[kKey][token], row);
+        run_prologue<Body::template Prologue1>(token, kv_head_, shared.fresh[kKey][index], row);
       } else {
-        run_prologue<Body::template Prologue2>(token, kv_head_, shared.fresh[kValuePart][token], row);
+        run_prologue<Body::template Prologue2>(token, kv_head_, shared.fresh[kValuePart][index], row);
       }
     }
   }
@@ -189,8 +198,50 @@ class AttentionPiece {
     }
   }
 
+  // A page that a tree reaches into has other rows for each token, so each gets a product of its own. It
+  // calls use(has, back) for each: whether a score is the token's, and how far back its position is.
+  template <class Use>
+  __device__ __forceinline__ void for_paths(PageRows<kBlocks>& rows, Part part, int start, Use use) const {
+    const Paths paths(piece_);
+    const auto offset = [&](int half) { return start + half * 8 + thread_.lane / 4 - first_; };
+#pragma unroll 1
+    for (int token = piece_.token(0); token < tokens_; ++token) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        if (offset(half) >= 0)
+          read_row(rows.rows[half],
+                   scratch<Scratch>().fresh[part][paths.index_of_ancestor(token, offset(half))]);
+      use([&](int i) { return piece_.token(query_in(thread_.lane % 4 * 2 + i % 2)) == token; },
+          [&](int i) { return paths.depth_of(token) - offset(i / 2); });
+    }
+  }
+
+  __device__ __forceinline__ void score_paths(float (&scores)[4], Page<kBlocks>& page, int start,
+                                              const uint4 (&queries)[kBlocks]) const {
+    for_paths(page.keys, kKey, start, [&](auto has, auto back) {
+      float own[4];
+      Softmax::score(own, page.keys, queries);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        if (has(i) && Shape::sees(back(i))) scores[i] = Shape::exponent(own[i]);
+    });
+  }
+
+  __device__ __forceinline__ void add_paths(Softmax& softmax, const float (&scores)[4], Page<kBlocks>& page,
+                                            int start) const {
+    for_paths(page.values, kValuePart, start, [&](auto has, auto /*back*/) {
+      float own[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) own[i] = has(i) ? scores[i] : minus_infinity();
+      softmax.add(own, page.values);
+    });
+  }
+
   __device__ __forceinline__ void attend(Softmax& softmax, int round) {
     if (page_start(round, 0) >= first_ + tokens_) return;
+    const auto has_paths = [&](int held) {
+      return piece_.is_tree() && page_start(round, held) + kPagePositions > first_;
+    };
     uint4 queries[kBlocks];
     read_row(queries, scratch<Scratch>().queries[query_in(thread_.lane / 4)]);
     float scores[kHeldPages][4];
@@ -198,14 +249,23 @@ class AttentionPiece {
     for (int held = 0; held < kHeldPages; ++held) {
 #pragma unroll
       for (float& score : scores[held]) score = minus_infinity();
-      if (held == 0 || page_start(round, held) < first_ + tokens_)
+      if (held > 0 && page_start(round, held) >= first_ + tokens_) continue;
+      if (has_paths(held)) {
+        score_paths(scores[held], pages_.held[held], page_start(round, held), queries);
+      } else {
         score_page(scores[held], pages_.held[held], page_start(round, held), queries);
+      }
     }
     softmax.make_room(scores);
 #pragma unroll
-    for (int held = 0; held < kHeldPages; ++held)
-      if (held == 0 || page_start(round, held) < first_ + tokens_)
+    for (int held = 0; held < kHeldPages; ++held) {
+      if (held > 0 && page_start(round, held) >= first_ + tokens_) continue;
+      if (has_paths(held)) {
+        add_paths(softmax, scores[held], pages_.held[held], page_start(round, held));
+      } else {
         softmax.add(scores[held], pages_.held[held].values);
+      }
+    }
   }
 
   [[nodiscard]] __device__ Exchange<Shape> exchange_of(int query) const {

@@ -29,12 +29,16 @@ struct Piece {
   [[nodiscard]] __device__ bool merges() const { return begin == 0; }
   [[nodiscard]] __device__ int token(int query) const { return (first + query) / Shape::kSharing; }
   [[nodiscard]] __device__ int first_position() const { return control().step.position[row]; }
+  [[nodiscard]] __device__ bool is_tree() const { return Shape::kHasTrees && control().step.path[row] != 0; }
+  // A node's depth is at most its number. Rounds that it does not see change none of its bits.
   [[nodiscard]] __device__ int first_round() const {
     if constexpr (Shape::kWindow == 0) return 0;
-    return max(first_position() + token(0) - Shape::kWindow + 1, 0) / Shape::kRoundPositions;
+    return max(first_position() + (is_tree() ? 0 : token(0)) - Shape::kWindow + 1, 0) /
+           Shape::kRoundPositions;
   }
   [[nodiscard]] __device__ int last_round() const {
-    return (first_position() + token(count - 1)) / Shape::kRoundPositions;
+    const int last = is_tree() ? min(token(count - 1), kMaxTreeDepth) : token(count - 1);
+    return (first_position() + last) / Shape::kRoundPositions;
   }
   [[nodiscard]] __device__ int rounds() const { return last_round() - first_round() + 1; }
   [[nodiscard]] __device__ int strands() const { return min(rounds(), Shape::kStrands); }

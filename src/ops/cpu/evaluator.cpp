@@ -49,7 +49,9 @@ void read_columns(const term::Read& read, const Leaves& leaves, std::int64_t fir
   const Operand& operand = leaves.operands[read.operand];
   const std::byte* data = operand.data + leaves.token * operand.token_bytes;
   const int size = size_of(operand.dtype);
-  if (!read.row) return convert(data + first * size, operand.dtype, out, DType::float32, count);
+  if (read.row == TokenField::carry) data += leaves.carry * operand.columns * size;
+  if (!read.row || read.row == TokenField::carry)
+    return convert(data + first * size, operand.dtype, out, DType::float32, count);
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t column = first + done;
     const std::int64_t in_block = std::min(count - done, kBlockColumns - column % kBlockColumns);

@@ -23,6 +23,7 @@ struct Leaves {
   int token = 0;
   int id = 0;
   int position = 0;
+  int carry = 0;
   // A formula with stats writes them here, and an epilogue reads them.
   float* stats = nullptr;
   // For an epilogue: `arms` results for each column that is asked for.

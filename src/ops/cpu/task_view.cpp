@@ -36,6 +36,7 @@ Leaves TaskView::leaves(int token, int stats_row) const {
           .token = token,
           .id = tokens_.id[token],
           .position = tokens_.position[token],
+          .carry = tokens_.carry[token],
           .stats = stats_ + std::int64_t{stats_row} * kMaxStats};
 }
 

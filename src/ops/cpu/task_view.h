@@ -38,6 +38,7 @@ struct BoundStage {
 struct Tokens : Step {
   const int* pages = nullptr;  // for each seat, the page of each kPagePositions positions
   std::int64_t seat_pages = 0;
+  std::int64_t spare_page = 0;
 
   [[nodiscard]] const int* pages_of(int token) const { return pages + seat[token] * seat_pages; }
 };

@@ -99,7 +99,7 @@ class BatchMatmulTask {
     Counter& meeting = task_.arguments.counters[task_.meeting];
     sync_task_threads();
     if (task_.thread.index == 0) release_increment(&meeting.value);
-    if (warp_ == 0) wait_for_count(meeting, Body::kMembers * (control().steps_done + 1U));
+    if (warp_ == 0) wait_for_count(meeting, Body::kMembers * (control().runs[Body::kModel] + 1U));
     sync_task_threads();
   }
 
@@ -120,6 +120,7 @@ class BatchMatmulTask {
     RingCursor own = ring_;
     own.advance(min(lane_, pairs - 1));
     static_cast<void>(own.acquire());
+    __syncwarp();
 
     Operands operands;
     unsigned words_read = 0;

@@ -7,38 +7,6 @@
 namespace onekernel::testing {
 namespace {
 
-std::vector<int> random_prompt(Random& random, std::int64_t length, int vocabulary) {
-  std::vector<int> prompt(length);
-  for (int& id : prompt) id = random.below(vocabulary);
-  return prompt;
-}
-
-// Most ask for scores, which change with any bit of the logits.
-Job random_job(Random& random, int longest_prompt, int most_tokens, int vocabulary) {
-  Job job{.prompt = random_prompt(random, random.between(1, longest_prompt), vocabulary),
-          .new_tokens = random.below(most_tokens + 1),
-          .most_rows = random.pick({3, 16, 16, 16})};
-  if (random.one_in(3)) job.stop_ids = random_prompt(random, 3, vocabulary);
-  if (random.one_in(5)) return job;
-  job.sampling = {.seed = static_cast<unsigned>(random.below(1000)),
-                  .temperature = random.pick({0.F, 0.7F, 1.F}),
-                  .top_k = random.pick({0, 0, 5}),
-                  .top_p = random.pick({1.F, 1.F, 0.6F}),
-                  .masked = random.one_in(4) ? 1 : 0,
-                  .logprobs = random.pick({0, 0, 0, 2}),
-                  .prompt_logprobs = random.one_in(6) ? 0 : kNoLogprobs};
-  if (random.one_in(3)) {
-    job.sampling.frequency_penalty = 0.5F;
-    job.sampling.repetition_penalty = 1.5F;
-    job.biases = {{random.below(vocabulary), 3}};
-  }
-  return job;
-}
-
-void expect_same(const std::vector<Result>& got, const std::vector<Result>& expected) {
-  for (int i = 0; i < count_of(expected); ++i) ASSERT_EQ(got.at(i), expected[i]) << "job " << i;
-}
-
 constexpr int kManyPages = 4096;
 
 TEST_P(OnBackend, ASequenceHasTheSameBitsAloneAndAmongOthersThatJoinAndLeave) {

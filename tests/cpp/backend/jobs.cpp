@@ -1,5 +1,7 @@
 #include "backend/jobs.h"
 
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <bit>
 #include <deque>
@@ -99,7 +101,8 @@ class Runner {
                       .wide = job.wide,
                       .most_rows = job.most_rows,
                       .stop_count = count_of(job.stop_ids),
-                      .sampling = job.sampling};
+                      .sampling = job.sampling,
+                      .drafting = job.drafting};
     std::ranges::copy(job.stop_ids, std::begin(sequence.stop_ids));
     sequence.sampling.biases = count_of(job.biases);
     if (!progress.result->tokens.empty()) sequence.sampling.prompt_logprobs = kNoLogprobs;
@@ -143,6 +146,8 @@ class Runner {
     if (report.token != kNoToken) {
       ensure(report.cached == progress.known(), "seat {} chooses a token that it has", report.seat);
       result.tokens.push_back(report.token);
+      result.proposed += report.proposed;
+      result.accepted += report.is_accepted ? 1 : 0;
       progress.needs_mask = progress.job->sampling.masked != 0;
     }
     if (report.scores)
@@ -191,6 +196,37 @@ std::vector<unsigned> mask_for(int position, int vocabulary) {
 std::vector<Result> run_jobs(Backend& backend, int vocabulary, const std::vector<Job>& jobs,
                              const Habits& habits) {
   return Runner(backend, vocabulary, jobs, habits).run();
+}
+
+std::vector<int> random_prompt(Random& random, std::int64_t length, int vocabulary) {
+  std::vector<int> prompt(length);
+  for (int& id : prompt) id = random.below(vocabulary);
+  return prompt;
+}
+
+Job random_job(Random& random, int longest_prompt, int most_tokens, int vocabulary) {
+  Job job{.prompt = random_prompt(random, random.between(1, longest_prompt), vocabulary),
+          .new_tokens = random.below(most_tokens + 1),
+          .most_rows = random.pick({3, 16, 16, 16})};
+  if (random.one_in(3)) job.stop_ids = random_prompt(random, 3, vocabulary);
+  if (random.one_in(5)) return job;
+  job.sampling = {.seed = static_cast<unsigned>(random.below(1000)),
+                  .temperature = random.pick({0.F, 0.7F, 1.F}),
+                  .top_k = random.pick({0, 0, 5}),
+                  .top_p = random.pick({1.F, 1.F, 0.6F}),
+                  .masked = random.one_in(4) ? 1 : 0,
+                  .logprobs = random.pick({0, 0, 0, 2}),
+                  .prompt_logprobs = random.one_in(6) ? 0 : kNoLogprobs};
+  if (random.one_in(3)) {
+    job.sampling.frequency_penalty = 0.5F;
+    job.sampling.repetition_penalty = 1.5F;
+    job.biases = {{random.below(vocabulary), 3}};
+  }
+  return job;
+}
+
+void expect_same(const std::vector<Result>& got, const std::vector<Result>& expected) {
+  for (int i = 0; i < count_of(expected); ++i) ASSERT_EQ(got.at(i), expected[i]) << "job " << i;
 }
 
 std::vector<Report> drain(Backend& backend) {

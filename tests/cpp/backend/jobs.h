@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/backend.h"
+#include "support/random.h"
 
 namespace onekernel::testing {
 
@@ -19,6 +20,7 @@ struct Job {
   // Positions that are in the cache already, and the pages that hold them if the graph has any attention.
   int cached = 0;
   std::vector<int> shared_pages;
+  Drafting drafting = Drafting::never;
 };
 
 struct Result {
@@ -26,8 +28,10 @@ struct Result {
   std::vector<Scores> scores;
   std::vector<Scores> prompt_scores;
   Ending ending = Ending::none;
+  int proposed = 0;
+  int accepted = 0;
 
-  // To the bit.
+  // To the bit, but for how speculation fared.
   bool operator==(const Result& other) const;
 };
 std::ostream& operator<<(std::ostream& out, const Result& result);
@@ -48,6 +52,11 @@ std::vector<unsigned> mask_for(int position, int vocabulary);
 
 std::vector<Result> run_jobs(Backend& backend, int vocabulary, const std::vector<Job>& jobs,
                              const Habits& habits);
+
+std::vector<int> random_prompt(Random& random, std::int64_t length, int vocabulary);
+// Most ask for scores, which change with any bit of the logits.
+Job random_job(Random& random, int longest_prompt, int most_tokens, int vocabulary);
+void expect_same(const std::vector<Result>& got, const std::vector<Result>& expected);
 
 // All that it reports until nothing can run.
 std::vector<Report> drain(Backend& backend);

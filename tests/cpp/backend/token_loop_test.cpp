@@ -113,8 +113,8 @@ TEST_P(TokenLoop, ASequenceThatIsAskedToLeaveReportsOneEndingAndOthersGoOn) {
 TEST_P(TokenLoop, ASequenceThatLeavesBeforeItStartsRunsNoStep) {
   enter(0, 1, 9);
   backend->leave(0);
-  EXPECT_THAT(drain(*backend),
-              ElementsAre(::testing::FieldsAre(0, 0, kNoToken, Ending::left, ::testing::Eq(std::nullopt))));
+  EXPECT_THAT(drain(*backend), ElementsAre(::testing::FieldsAre(0, 0, kNoToken, Ending::left,
+                                                                ::testing::Eq(std::nullopt), 0, 0, false)));
 }
 
 TEST_P(TokenLoop, AWishToLeaveThatComesTooLateDoesNotHitTheSeatsNextSequence) {
@@ -149,11 +149,11 @@ TEST_P(TokenLoop, AMaskMayComeEarlyOrLateAndOneThatNeverComesHoldsUpNobodyElse) 
   EXPECT_EQ(tokens_in(reports, 2), counted_on({3}, 9));
 
   backend->allow(0, 2, only(31));
-  EXPECT_THAT(drain(*backend),
-              ElementsAre(::testing::FieldsAre(0, 2, 31, Ending::none, ::testing::Eq(std::nullopt))));
+  EXPECT_THAT(drain(*backend), ElementsAre(::testing::FieldsAre(0, 2, 31, Ending::none,
+                                                                ::testing::Eq(std::nullopt), 2, 0, false)));
   backend->leave(1);
-  EXPECT_THAT(drain(*backend),
-              ElementsAre(::testing::FieldsAre(1, 0, kNoToken, Ending::left, ::testing::Eq(std::nullopt))));
+  EXPECT_THAT(drain(*backend), ElementsAre(::testing::FieldsAre(1, 0, kNoToken, Ending::left,
+                                                                ::testing::Eq(std::nullopt), 0, 0, false)));
 }
 
 TEST_P(TokenLoop, ASeatsLastMaskDoesNotServeItsNextSequence) {

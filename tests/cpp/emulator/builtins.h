@@ -105,6 +105,7 @@ template <class T, class Value>
 T atomicAdd(T* to, Value value) {
   return __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
 }
+inline void atomicMax(int* to, int value) { *to = value > *to ? value : *to; }
 template <class T, class Value>
 T atomicOr(T* to, Value value) {
   return __atomic_fetch_or(to, value, __ATOMIC_RELAXED);
@@ -117,6 +118,7 @@ BUILTIN unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsign
 BUILTIN int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 BUILTIN int __ffs(int bits) { return __builtin_ffs(bits); }
 BUILTIN int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+BUILTIN int __clz(int bits) { return __builtin_clz(bits); }
 BUILTIN int __clzll(long long bits) { return __builtin_clzll(bits); }
 BUILTIN int __popc(unsigned bits) { return __builtin_popcount(bits); }
 BUILTIN int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }

@@ -118,6 +118,9 @@ int cuMemFreeHost(char* memory) { return cuMemFree_v2(memory); }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, std::size_t bytes, void* stream) {
   return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, std::size_t bytes, void* stream) {
+  return cuMemcpyHtoDAsync_v2(to, from, bytes, stream);
+}
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes, void* stream) {
   return cuMemcpyHtoDAsync_v2(to, from, bytes, stream);
 }

@@ -1,0 +1,75 @@
+#include "cpu/resident.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/check.h"
+#include "base/convert.h"
+
+namespace onekernel::cpu {
+namespace {
+
+std::int64_t weight_bytes(const Plan& plan) {
+  std::int64_t end = 0;
+  for (int tensor = 0; tensor < count_of(plan.program.tensors); ++tensor) {
+    const Role role = plan.program.tensors[tensor].role;
+    const Buffer& buffer = plan.layout.buffers[tensor];
+    if (role == Role::vector || role == Role::matrix) end = std::max(end, buffer.offset + buffer.bytes);
+  }
+  return end;
+}
+
+}  // namespace
+
+Resident::Resident(const Plan& plan, const WeightSource& weights, Instructions instructions,
+                   const LoadProgress& progress)
+    : plan_(plan),
+      memory_(plan.layout.bytes, weight_bytes(plan)),
+      executor_(plan, memory_.data(), instructions) {
+  const auto place = [&](std::int64_t offset, std::span<const std::byte> bytes) {
+    std::memcpy(memory_.data() + offset, bytes.data(), bytes.size());
+  };
+  pack_weights(plan, weights, place, progress);
+}
+
+std::vector<float> Resident::read(int tensor, Interval rows) const {
+  const Tensor& source = plan_.program.tensors.at(tensor);
+  ensure(
+      source.role == Role::activation && rows.begin >= 0 && rows.begin <= rows.end && rows.end <= kMaxWidth,
+      "{} has no rows {}-{} to read", source.name, rows.begin, rows.end);
+  std::vector<float> values(rows.size() * source.columns);
+  for (std::int64_t i = 0; i < rows.size(); ++i)
+    convert(row(tensor, rows.begin + i), source.dtype, &values[i * source.columns], DType::float32,
+            source.columns);
+  return values;
+}
+
+const std::byte* Resident::row(int tensor, std::int64_t token) const {
+  return data_of(tensor) + token * token_bytes(plan_.program.tensors[tensor]);
+}
+
+void Resident::move_cached(int from, int to) {
+  for (const Stage& stage : plan_.program.stages) {
+    const Body& body = plan_.program.bodies[stage.body];
+    const auto* attention = std::get_if<ops::Attention>(&body.anchor);
+    if (attention == nullptr) continue;
+    const int size = size_of(body.anchor_dtype);
+    for (int i = 0; i < 2 * attention->kv_heads; ++i) {
+      const auto at = [&](int place) {
+        return data_of(stage.cache) + size * cache_index(place / kPagePositions, place % kPagePositions,
+                                                         i / 2, i % 2, attention->kv_heads,
+                                                         attention->head_size);
+      };
+      std::memcpy(at(to), at(from), size * padded_depth(attention->head_size));
+    }
+  }
+}
+
+void Resident::carry(const Resident& from, int token, int place) {
+  const int table = plan_.program.carried;
+  const std::int64_t bytes = token_bytes(plan_.program.tensors[table]);
+  std::memcpy(data_of(table) + place * bytes, from.row(from.plan_.program.outputs.at(kFeatures), token),
+              bytes);
+}
+
+}  // namespace onekernel::cpu
