@@ -41,6 +41,8 @@ class StepEnd {
 
   __device__ __forceinline__ void finish_step() const {
     if (thread_.lane == 0) control().current_task[thread_.warp] = kBetweenSteps;
+    // First, since the last tasks of other warps may still read what follows.
+    arrive(kArrivals);
     if (thread_.index == 0) {
       control().steps_done = steps_done_;
       ++control().runs[model()];
@@ -48,7 +50,6 @@ class StepEnd {
       control().steps_sampled += sampled_ != 0 ? 1 : 0;
       control().rows_sampled += __popcll(sampled_);
     }
-    arrive(kArrivals);
     if constexpr (Kernel::kVocabulary > 0)
       if (sampled_ != 0) sample();
   }
