@@ -63,6 +63,18 @@ void bind_options(nb::module_& m) {
       .value("float32", DType::float32);
   nb::enum_<Phase>(m, "Phase").value("compile", Phase::compile).value("load", Phase::load);
 
+  nb::class_<Speculation>(m, "Speculation")
+      .def(nb::init<>())
+      // As a path, since a folder's name need not be UTF-8.
+      .def("add_draft",
+           [](Speculation& speculation, const Path& draft) { speculation.drafts.push_back(draft.string()); })
+      .def_rw("nodes", &Speculation::nodes)
+      .def_rw("depth", &Speculation::depth)
+      .def_rw("branches", &Speculation::branches)
+      .def_rw("adapts", &Speculation::adapts)
+      .def_rw("multi_step", &Speculation::multi_step);
+  m.attr("NGRAM") = kNgram;
+
   nb::class_<EngineOptions>(m, "EngineOptions")
       .def(nb::init<>())
       .def_rw("device", &EngineOptions::device)
@@ -74,6 +86,7 @@ void bind_options(nb::module_& m) {
       .def_rw("kv_cache_tokens", &EngineOptions::kv_cache_tokens)
       .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
       .def_rw("enable_prefix_caching", &EngineOptions::enable_prefix_caching)
+      .def_rw("speculation", &EngineOptions::speculation)
       .def("report_to", [](EngineOptions& options, decltype(EngineOptions::on_progress) on_progress,
                            std::function<void(nb::object)> on_notice) {
         options.on_progress = std::move(on_progress);
@@ -112,7 +125,8 @@ void bind_options(nb::module_& m) {
       .def_rw("new_tokens", &Workload::new_tokens)
       .def_rw("batch", &Workload::batch)
       .def_rw("temperature", &Workload::temperature)
-      .def_rw("top_p", &Workload::top_p);
+      .def_rw("top_p", &Workload::top_p)
+      .def_rw("speculates", &Workload::speculates);
 }
 
 void bind_checkpoint(nb::module_& m) {
@@ -133,6 +147,13 @@ void bind_checkpoint(nb::module_& m) {
            [](const Checkpoint& checkpoint, const std::string& name) {
              return checkpoint.model.graph.outputs().contains(name);
            })
+      .def(
+          "check_draft",
+          [](const Checkpoint& checkpoint, const Path& folder, bool random_weights) {
+            Model target = checkpoint.model;
+            load_draft(folder, target, {.dtype = target.dtype, .random_weights = random_weights});
+          },
+          nb::arg("folder"), nb::arg("random_weights"), WithoutGil())
       .def("release_weights",
            [](Checkpoint& checkpoint) {
              checkpoint.model.weights = nullptr;
@@ -177,7 +198,9 @@ void bind_results(nb::module_& m) {
       .def_ro("plain_read_us", &Benchmark::plain_read_us)
       .def_ro("bytes_per_step", &Benchmark::bytes_per_step)
       .def_ro("prefill_ms", &Benchmark::prefill_ms)
-      .def_ro("launches", &Benchmark::launches);
+      .def_ro("launches", &Benchmark::launches)
+      .def_ro("tokens_per_step", &Benchmark::tokens_per_step)
+      .def_ro("verify_us", &Benchmark::verify_us);
 
   nb::class_<Trace>(m, "Trace").def_ro("token_ids", &Trace::token_ids).def_ro("json", &Trace::json);
 

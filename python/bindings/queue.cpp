@@ -27,7 +27,9 @@ void bind_queue(nb::module_& m) {
       .def_ro("cached_tokens", &Update::cached_tokens)
       .def_ro("launches", &Update::launches)
       .def_ro("prefill_seconds", &Update::prefill_seconds)
-      .def_ro("decode_seconds", &Update::decode_seconds);
+      .def_ro("decode_seconds", &Update::decode_seconds)
+      .def_ro("draft_tokens", &Update::draft_tokens)
+      .def_ro("accepted_tokens", &Update::accepted_tokens);
 
   nb::class_<Stats>(m, "Stats")
       .def_ro("running", &Stats::running)
@@ -40,7 +42,10 @@ void bind_queue(nb::module_& m) {
       .def_ro("prompt_tokens", &Stats::prompt_tokens)
       .def_ro("cached_tokens", &Stats::cached_tokens)
       .def_ro("generated_tokens", &Stats::generated_tokens)
-      .def_ro("failure", &Stats::failure);
+      .def_ro("failure", &Stats::failure)
+      .def_ro("trees", &Stats::trees)
+      .def_ro("draft_tokens", &Stats::draft_tokens)
+      .def_ro("accepted_tokens", &Stats::accepted_tokens);
 
   nb::class_<Queue>(m, "Queue")
       .def(nb::init<Engine&>(), nb::arg("engine"))

@@ -23,6 +23,8 @@ class Completion:
         logprobs: If asked for, log probabilities by token id, for each new token.
         prompt_logprobs: The same for each token of the prompt. The first has None.
         num_cached_tokens: Tokens of the prompt that the KV cache held already.
+        num_draft_tokens: Tokens that drafts proposed, and the model verified.
+        num_accepted_tokens: Those of them that it accepted, each of which saved a step.
     """
 
     text: str
@@ -32,6 +34,8 @@ class Completion:
     logprobs: list[dict[int, float]] | None = None
     prompt_logprobs: list[dict[int, float] | None] | None = None
     num_cached_tokens: int = dataclasses.field(default=0, compare=False)
+    num_draft_tokens: int = dataclasses.field(default=0, compare=False)
+    num_accepted_tokens: int = dataclasses.field(default=0, compare=False)
 
 
 class Request:
@@ -108,6 +112,8 @@ class Request:
             logprobs=None if self._params.logprobs is None else self._logprobs[: len(self._ids)],
             prompt_logprobs=None if self._params.prompt_logprobs is None else self._prompt_logprobs,
             num_cached_tokens=update.cached_tokens,
+            num_draft_tokens=update.draft_tokens,
+            num_accepted_tokens=update.accepted_tokens,
         )
         return rest
 

@@ -35,9 +35,15 @@ def find_model(model: str | os.PathLike[str], check_config: Callable[[Path], Non
 
 
 def find_tokenizer(model: str | os.PathLike[str], commit: str | None = None) -> Path:
+    return find_without_weights(model, "tokenizer.json", commit)
+
+
+def find_without_weights(
+    model: str | os.PathLike[str], required: str = "config.json", commit: str | None = None
+) -> Path:
     def download(repo_id: str) -> Path:
         repo = _Repo(repo_id, commit)
-        folder = repo.require("tokenizer.json").parent
+        folder = repo.require(required).parent
         for name in _SMALL_FILES:
             repo.fetch(name)
         return folder

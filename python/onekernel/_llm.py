@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from onekernel import _values
 from onekernel._errors import InputError
 from onekernel._generation import Completion, Request, run_together
-from onekernel._options import Options
+from onekernel._options import Draft, Options
 from onekernel._sampling import SamplingParams
 from onekernel._source import Prompt, Source
 
@@ -36,7 +36,13 @@ class LLM:
         threads: CPU workers; by default one for each core that the process may use.
         random_weights: Use seeded random weights, and read only config.json.
         frontend: "builtin", "torch" to capture the model, or "auto" to capture one that is not built in.
-        draft, quantization, tensor_parallel_size: Only their defaults are supported.
+        draft: What proposes tokens for the model to verify: an id, a folder, "ngram", or a list of those.
+        draft_nodes: The most tokens in a tree, 2 to 32; by default 16 on a GPU and 8 on the CPU.
+        draft_depth: The most proposed tokens on a path, 1 to 8; by default 5.
+        draft_branches: The most that a draft proposes after one token, 1 to 4; by default 4.
+        draft_adapts: Let the depth follow measured acceptance and times, down to none.
+        draft_sampling: "identical" gives the same tokens as no draft, and "multi-step" the same distribution.
+        quantization, tensor_parallel_size: Only their defaults are supported.
     """
 
     __module__ = "onekernel"
@@ -55,7 +61,12 @@ class LLM:
         enable_prefix_caching: bool = True,
         threads: int | None = None,
         random_weights: bool = False,
-        draft: str | None = None,
+        draft: Draft | Sequence[Draft] | None = None,
+        draft_nodes: int | None = None,
+        draft_depth: int | None = None,
+        draft_branches: int | None = None,
+        draft_adapts: bool = True,
+        draft_sampling: str = "identical",
         quantization: str | None = "none",
         tensor_parallel_size: int = 1,
         frontend: str = "auto",
@@ -71,6 +82,11 @@ class LLM:
             threads=threads,
             random_weights=random_weights,
             draft=draft,
+            draft_nodes=draft_nodes,
+            draft_depth=draft_depth,
+            draft_branches=draft_branches,
+            draft_adapts=draft_adapts,
+            draft_sampling=draft_sampling,
             quantization=quantization,
             tensor_parallel_size=tensor_parallel_size,
             frontend=frontend,

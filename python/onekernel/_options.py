@@ -1,10 +1,14 @@
 """The engine options, which `LLM` and every command share."""
 
 import dataclasses
+import os
 import reprlib
+from collections.abc import Sequence
 
 from onekernel import _core, _values
 from onekernel._errors import InputError
+
+Draft = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,17 +22,49 @@ class Options:
     enable_prefix_caching: bool = True
     threads: int | None = None
     random_weights: bool = False
-    draft: str | None = None
+    draft: Draft | Sequence[Draft] | None = None
+    draft_nodes: int | None = None
+    draft_depth: int | None = None
+    draft_branches: int | None = None
+    draft_adapts: bool = True
+    draft_sampling: str = "identical"
     quantization: str | None = "none"
     tensor_parallel_size: int = 1
     frontend: str = "auto"
 
     def __post_init__(self) -> None:
         self.to_core()
-        only("draft", self.draft, None)
+        self.speculation()
+        if not self.drafts:
+            for field in dataclasses.fields(self):
+                if field.name.startswith("draft_") and getattr(self, field.name) != field.default:
+                    raise InputError(f"{field.name} is set, but there is no draft: give one, or leave it out")
         only("quantization", self.quantization, "none", None)
         only("tensor_parallel_size", self.tensor_parallel_size, 1)
         _values.choice("frontend", self.frontend, ["auto", "builtin", "torch"])
+
+    @property
+    def drafts(self) -> Sequence[Draft]:
+        given = self.draft
+        listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+        drafts = [draft for draft in listed if isinstance(draft, str | os.PathLike) and draft]
+        if len(drafts) != len(listed):
+            raise InputError(
+                f"draft is {reprlib.repr(given)}, but must be a Hugging Face id, a folder or {_core.NGRAM}, "
+                "or a list of those"
+            )
+        return drafts
+
+    def speculation(self) -> _core.Speculation:
+        """Without the drafts, whose folders have yet to be found."""
+        core = _core.Speculation()
+        for name in ("nodes", "depth", "branches"):
+            if (value := getattr(self, f"draft_{name}")) is not None:
+                setattr(core, name, _values.integer(f"draft_{name}", value, bits=32))
+        core.adapts = _values.flag("draft_adapts", self.draft_adapts)
+        sampling = _values.choice("draft_sampling", self.draft_sampling, ["identical", "multi-step"])
+        core.multi_step = sampling == "multi-step"
+        return core
 
     def to_core(self) -> _core.EngineOptions:
         core = _core.EngineOptions()

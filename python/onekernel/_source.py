@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onekernel import _core, _values
+from onekernel._drafts import check_tokenizers, find_draft
 from onekernel._errors import Error, InputError, one_line
 from onekernel._frontends import check_folder, check_object, find_folder
 from onekernel._hub import find_tokenizer
@@ -44,12 +45,15 @@ class Source:
         # Where the tokenizer and the chat template are. That is the model's own folder, unless one is given.
         self.folder = None if tokenizer is None else self._folder_of(tokenizer)
         if isinstance(model, str | os.PathLike):
+            check_tokenizers(self.folder or model, options)
             folder = find_folder(model, options)
             self.checkpoint = check_folder(folder, options)
             self.folder = self.folder or folder
         else:
-            self.checkpoint = check_object(model, options, tokenizer)
             self.folder = self.folder or _folder_named_by(model)
+            check_tokenizers(self.folder, options)
+            self.checkpoint = check_object(model, options, tokenizer)
+        self.drafts = [find_draft(draft, self.checkpoint, options) for draft in options.drafts]
         # The chat template is read on first use, when the working directory may be another.
         self.folder = self.folder and self.folder.absolute()
 
@@ -70,9 +74,16 @@ class Source:
             )
         return folder
 
+    def core_options(self) -> _core.EngineOptions:
+        core = self._options.to_core()
+        core.speculation = self._options.speculation()
+        for draft in self.drafts:
+            core.speculation.add_draft(draft)
+        return core
+
     def start(self, tuning: _core.Tuning | None = None, *, cache_tokens: int = 0) -> _core.Engine:
         """Unless the options size the KV cache, it holds one context or `cache_tokens`, whichever is more."""
-        core = self._options.to_core()
+        core = self.core_options()
         is_sized = core.kv_cache_tokens is not None or core.gpu_memory_utilization is not None
         if not is_sized and cache_tokens > self.checkpoint.max_model_len:
             core.kv_cache_tokens = cache_tokens

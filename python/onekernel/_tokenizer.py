@@ -70,6 +70,9 @@ class Tokenizer:
         added = self._tokenizer.get_added_tokens_decoder()
         return {token.content: token_id for token_id, token in added.items()}
 
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab(with_added_tokens=True))
+
     def to_json(self) -> str:
         return str(self._tokenizer.to_str())
 

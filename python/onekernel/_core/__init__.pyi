@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __version__: str
+NGRAM: str
 
 class Device(enum.Enum):
     auto = ...
@@ -26,6 +27,14 @@ class FinishReason(enum.Enum):
     length = ...
     abort = ...
 
+class Speculation:
+    nodes: int | None
+    depth: int
+    branches: int
+    adapts: bool
+    multi_step: bool
+    def add_draft(self, draft: Path | str, /) -> None: ...
+
 class EngineOptions:
     device: Device
     dtype: DType | None
@@ -36,6 +45,7 @@ class EngineOptions:
     kv_cache_tokens: int | None
     gpu_memory_utilization: float | None
     enable_prefix_caching: bool
+    speculation: Speculation
     def report_to(
         self, on_progress: Callable[[Phase, int, int], None], on_notice: Callable[[str], None], /
     ) -> None: ...
@@ -66,6 +76,7 @@ class Checkpoint:
     max_model_len: int
     def __init__(self, folder: Path, options: EngineOptions, /) -> None: ...
     def has_output(self, name: str, /) -> bool: ...
+    def check_draft(self, folder: Path, random_weights: bool) -> None: ...
     def release_weights(self) -> None: ...
     def check_sequence(self, ids: Sequence[int], /) -> None: ...
     def checked_prompt(self, ids: Sequence[int], params: SamplingParams = ...) -> list[int]: ...
@@ -79,6 +90,7 @@ class Workload:
     batch: int
     temperature: float
     top_p: float
+    speculates: bool
 
 class Benchmark:
     us_per_step: float
@@ -86,6 +98,8 @@ class Benchmark:
     bytes_per_step: int
     prefill_ms: float
     launches: int
+    tokens_per_step: float
+    verify_us: float
 
 class Trace:
     token_ids: list[int]
@@ -129,6 +143,8 @@ class Update:
     launches: int
     prefill_seconds: float
     decode_seconds: float
+    draft_tokens: int
+    accepted_tokens: int
 
 class Stats:
     running: int
@@ -142,6 +158,9 @@ class Stats:
     cached_tokens: int
     generated_tokens: int
     failure: str | None
+    trees: int
+    draft_tokens: int
+    accepted_tokens: int
 
 class Queue:
     def __init__(self, engine: Engine) -> None: ...

@@ -32,6 +32,10 @@ def _engine(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Engine")
 
 
+def _speculation(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Speculation")
+
+
 def _sampling(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Sampling")
 
@@ -52,7 +56,20 @@ def _engine_options(
     random_weights: Annotated[
         bool, _engine("Use random weights, and read only config.json.", "--random-weights")
     ] = False,
-    draft: Annotated[str | None, _engine("Not supported yet.")] = None,
+    draft: Annotated[
+        list[str] | None, _speculation("What proposes tokens. May be repeated.", metavar="MODEL|ngram")
+    ] = None,
+    draft_nodes: Annotated[
+        int | None, _speculation("The most tokens in a tree; by default 16, or 8 on the CPU.")
+    ] = None,
+    draft_depth: Annotated[int | None, _speculation("The most proposed on a path; by default 5.")] = None,
+    draft_branches: Annotated[
+        int | None, _speculation("The most proposed after one token; by default 4.")
+    ] = None,
+    draft_adapts: Annotated[bool, _speculation("Let the depth follow acceptance and times.")] = True,
+    draft_sampling: Annotated[
+        str, _speculation("identical keeps the tokens, and multi-step their distribution.")
+    ] = "identical",
     quantization: Annotated[str, _engine("Only none is supported.")] = "none",
     tensor_parallel_size: Annotated[int, _engine("Only 1 is supported.")] = 1,
     frontend: Annotated[str, _engine("auto, builtin, or torch to capture the model.")] = "auto",

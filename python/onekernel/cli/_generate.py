@@ -46,6 +46,8 @@ def run(
                 "finish_reason": done.finish_reason,
                 "prompt_tokens": len(done.prompt_token_ids),
                 "launches": request.ran.launches,
+                "draft_tokens": done.num_draft_tokens,
+                "accepted_tokens": done.num_accepted_tokens,
                 **device_fields(engine),
             }
         )
@@ -53,7 +55,7 @@ def run(
         print(",".join(map(str, request.run(engine).token_ids)), flush=True)
     else:
         _print_stream(request, engine)
-    log.info("%s", _summary(request, engine))
+    log.info("%s", _summary(request, engine, has_draft=bool(source.drafts)))
 
 
 def chat(
@@ -118,16 +120,19 @@ def _print_stream(request: Request, engine: _core.Engine) -> None:
         print(flush=True)
 
 
-def _summary(request: Request, engine: _core.Engine) -> str:
+def _summary(request: Request, engine: _core.Engine, *, has_draft: bool) -> str:
     prompt, ran = len(request.completion.prompt_token_ids), request.ran
     parts = [
         f"{prompt} prompt tokens in {ran.prefill_seconds * 1e3:.1f} ms",
         f"{len(request.completion.token_ids)} new",
     ]
-    if steps := request.chosen - 1:
-        rate = steps / ran.decode_seconds
-        parts[-1] += (
-            f" at {rate:.1f} tokens/s and {rate * engine.bytes_per_step(prompt + steps // 2) / 1e9:.1f} GB/s"
-        )
+    if tokens := request.chosen - 1:
+        steps = max(tokens - ran.accepted_tokens, 1)
+        gigabytes = steps * engine.bytes_per_step(prompt + tokens // 2) / 1e9
+        seconds = ran.decode_seconds
+        parts[-1] += f" at {tokens / seconds:.1f} tokens/s and {gigabytes / seconds:.1f} GB/s"
+        if has_draft:
+            accepted = f"{ran.accepted_tokens} of {ran.draft_tokens} draft tokens accepted"
+            parts.append(f"{accepted} ({tokens / steps:.2f} tokens a round)")
     parts.append(f"{ran.launches} launch{'' if ran.launches == 1 else 'es'} on {describe_device(engine)}")
     return ", ".join(parts)

@@ -122,6 +122,8 @@ def bench(
     result = engine.bench(workload)
     if as_json:
         keys = ["us_per_step", "plain_read_us", "bytes_per_step", "prefill_ms", "launches"]
+        if options.drafts:
+            keys += ["tokens_per_step", "verify_us"]
         asked = ["batch", "prompt_tokens", "new_tokens", "temperature", "top_p"]
         shape = {key: getattr(workload, key) for key in asked}
         print_json({key: getattr(result, key) for key in keys} | shape | device_fields(engine))
@@ -130,11 +132,14 @@ def bench(
     def speed(microseconds: float) -> str:
         return f"{microseconds:.1f} us, {result.bytes_per_step / microseconds / 1e3:.1f} GB/s"
 
+    rate = batch * result.tokens_per_step * 1e6 / result.us_per_step
+    of_a_round = {"tokens a step": f"{result.tokens_per_step:.2f}", "verifying": f"{result.verify_us:.1f} us"}
     print_table(
         {
             "device": describe_device(engine),
             "bytes a step": size(result.bytes_per_step),
-            "step": f"{speed(result.us_per_step)}, {batch * 1e6 / result.us_per_step:.1f} tokens/s",
+            "step": f"{speed(result.us_per_step)}, {rate:.1f} tokens/s",
+            **(of_a_round if options.drafts else {}),
             "plain read": speed(result.plain_read_us),
             "share of its speed": f"{result.plain_read_us / result.us_per_step:.1%}",
             "prompt": f"{result.prefill_ms:.2f} ms for {batch * prompt_tokens} tokens",
@@ -181,9 +186,9 @@ def explain(
             raise InputError("--source needs a GPU target: no source is generated for the CPU")
         check_writable(source)
 
-    checkpoint = Source(model, dataclasses.replace(options, random_weights=True)).checkpoint
-    with reporting(options.to_core()) as core_options:
-        found = _core.explain(checkpoint, one_line(target), core_options)
+    checked = Source(model, dataclasses.replace(options, random_weights=True))
+    with reporting(checked.core_options()) as core_options:
+        found = _core.explain(checked.checkpoint, one_line(target), core_options)
     if source is not None:
         source.write_text(found.source, encoding="utf-8")
 

@@ -79,6 +79,9 @@ class Metrics(Collector):
             (counter, "prefix_cache_queries", "Tokens that a prefix hit could save.", stats.prompt_tokens),
             (counter, "prefix_cache_hits", "Tokens that prefix hits saved.", stats.cached_tokens),
             (counter, "launches", "Launches of the kernel.", stats.launches),
+            (counter, "spec_decode_num_drafts", "Trees that were verified.", stats.trees),
+            (counter, "spec_decode_num_draft_tokens", "Tokens proposed in them.", stats.draft_tokens),
+            (counter, "spec_decode_num_accepted_tokens", "Those that were accepted.", stats.accepted_tokens),
         ]:
             family = kind(_PREFIX + name, text, labels=_LABELS)
             family.add_metric([self._model_name], value)
