@@ -50,7 +50,7 @@ StoredTensors open_shards(const fs::path& folder) {
   return tensors;
 }
 
-[[noreturn]] void refuse_without_weights(const fs::path& folder) {
+[[noreturn]] void refuse_without_weights(const fs::path& folder, std::string_view how_to_convert) {
   std::map<std::string, std::string> by_extension;
   std::error_code error;
   for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
@@ -62,13 +62,12 @@ StoredTensors open_shards(const fs::path& folder) {
   }
   const std::string start =
       fmt::format("{} has no {} or {}", printable(folder.string()), kSingleFile, kIndexFile);
-  const auto refuse_if_found = [&](const char* extension, const char* advice) {
+  const auto refuse_if_found = [&](const char* extension, std::string_view advice) {
     if (const auto found = by_extension.find(extension); found != by_extension.end())
       fail<InputError>("{}, only {}: {}", start, printable(found->second), advice);
   };
   refuse_if_found(".safetensors", "download the index too, or give a single file that name");
-  for (const char* pickled : {".bin", ".pt", ".pth"})
-    refuse_if_found(pickled, "convert it by loading the model in transformers and calling save_pretrained");
+  for (const char* pickled : {".bin", ".pt", ".pth"}) refuse_if_found(pickled, how_to_convert);
   refuse_if_found(".gguf", "GGUF is not supported, so use the model's safetensors release");
   fail<InputError>("{}: download the model's weights", start);
 }
@@ -99,11 +98,11 @@ class StoredWeights final : public WeightSource {
 
 }  // namespace
 
-StoredTensors open_checkpoint(const fs::path& folder) {
+StoredTensors open_checkpoint(const fs::path& folder, std::string_view how_to_convert) {
   // A single file comes before an index, as in transformers.
   if (is_present(folder / kSingleFile)) return read_safetensors(folder / kSingleFile);
   if (is_present(folder / kIndexFile)) return open_shards(folder);
-  refuse_without_weights(folder);
+  refuse_without_weights(folder, how_to_convert);
 }
 
 bool same_values(const StoredTensor& a, const StoredTensor& b) {

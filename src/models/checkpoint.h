@@ -11,8 +11,12 @@
 
 namespace onekernel {
 
-// Reads headers only. With an index, only the shards that it names are opened.
-StoredTensors open_checkpoint(const std::filesystem::path& folder);
+// Reads headers only. With an index, only the shards that it names are opened. `how_to_convert` is the advice
+// for a folder that has only pickled weights.
+StoredTensors open_checkpoint(
+    const std::filesystem::path& folder,
+    std::string_view how_to_convert =
+        "convert it by loading the model in transformers and calling save_pretrained");
 
 // Whether two tensors hold the same values. It stops reading at the first difference.
 bool same_values(const StoredTensor& a, const StoredTensor& b);

@@ -9,6 +9,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "models/file.h"
 #include "models/printable.h"
 #include "models/rope.h"
 
@@ -197,8 +198,37 @@ void read_special_tokens(Config& config, const Json& bos, const Json& eos) {
 
 }  // namespace
 
+Json open_config(const std::filesystem::path& folder) {
+  const std::string shown = printable(folder.string());
+  std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(folder, error);
+  require(!error, "cannot open the model folder {}: {}", shown, error.message());
+  require(std::filesystem::is_directory(status),
+          "{} is a file: give the folder that holds config.json and the safetensors weights", shown);
+  require(
+      is_present(folder / "config.json"),
+      "{} has no config.json: give a Hugging Face folder with safetensors weights (GGUF is not supported)",
+      shown);
+  return Json::read(folder / "config.json", kMaxConfigBytes);
+}
+
+std::optional<Json> sign_of_draft_head(const Json& config) {
+  if (const Json classes = config["architectures"]; classes.is_set())
+    for (const Json& item : classes.items(kMaxListLength))
+      if (item.string().find("Eagle3") != std::string::npos) return classes;
+  // The first heads call themselves LlamaForCausalLM.
+  for (const char* key : {"draft_vocab_size", "speculators_model_type"})
+    if (config[key].is_set()) return config[key];
+  return std::nullopt;
+}
+
 Config read_config(const Json& config) {
-  const Family& family = find_family(config);
+  if (const std::optional<Json> sign = sign_of_draft_head(config))
+    sign->refuse("belongs to a draft head, which cannot run alone: give it as the draft of its target model");
+  return read_config(config, find_family(config));
+}
+
+Config read_config(const Json& config, const Family& family) {
   refuse_unimplemented(config);
   const Settings settings(config, family);
 

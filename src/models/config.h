@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <vector>
 
@@ -24,8 +25,18 @@ struct Config {
   SpecialTokens tokens;
 };
 
+inline constexpr std::int64_t kMaxConfigBytes = 4 << 20;
+
+// A folder's config.json.
+Json open_config(const std::filesystem::path& folder);
+
+// The setting which shows that this is a draft head's config, and no model's.
+std::optional<Json> sign_of_draft_head(const Json& config);
+
 // Refuses an unknown architecture, and any setting that would change the result but is not implemented.
 Config read_config(const Json& config);
+// The same, whichever family the config names.
+Config read_config(const Json& config, const Family& family);
 
 // Whatever generation_config.json sets overrides config.json.
 void apply_generation_config(Config& config, const Json& generation_config);

@@ -15,24 +15,68 @@ namespace {
 // the C++ compiler.
 class Builder {
  public:
-  Builder(const Decoder& decoder, DType dtype) : decoder_(decoder), names_(decoder.names), dtype_(dtype) {}
+  Builder(const Decoder& decoder, DType dtype, Graph graph = {})
+      : decoder_(decoder), names_(decoder.names), dtype_(dtype), graph_(std::move(graph)) {}
 
   Graph build() && {
     Value x = embed();
     if (!decoder_.rope.frequencies.empty()) prepare_rope();
     for (int index = 0; index < count_of(decoder_.layers); ++index) {
       layer_ = index;
-      x = add(x, attention(x));
+      layer_module_ = fmt::format("{}.{}", names_.layers, index);
+      enter("qkv");
+      x = add(x, attention(norm(x, in_layer(names_.attention_norm))));
       x = add(x, mlp(x));
       graph_.output(fmt::format("layers.{}", index), x);
     }
     graph_.set_scope("head");
-    x = norm(x, names_.final_norm);
-    const Value logits =
-        graph_.cast(graph_.matmul(x, table(names_.head, decoder_.vocab_size)), DType::float32);
-    graph_.output(kLogits, logits);
-    graph_.set_scope("argmax");
-    graph_.output(kNextToken, graph_.argmax(logits));
+    predict(norm(x, names_.final_norm), decoder_.vocab_size);
+    return std::move(graph_);
+  }
+
+  Graph build(const DraftHead& head) && {
+    const std::int64_t hidden = decoder_.hidden_size;
+    layer_module_ = head.layer;
+    graph_.set_scope("input");
+    const Value id = graph_.input(TokenField::id);
+    position_ = graph_.input(TokenField::position);
+    // Each stage looks up for itself. Sharing a lookup would store it, in a stage of its own.
+    const auto look_up = [&] {
+      const Value embedded = graph_.gather(table(names_.embedding, decoder_.vocab_size), id);
+      return graph_.concat({embedded, graph_.carried(hidden, dtype_)}, 0);
+    };
+    const Value measured = look_up();
+    const Value input = stored(
+        "input", norm_parts(look_up(), measured, {in_layer(names_.attention_norm), in_layer("hidden_norm")}));
+    prepare_rope();
+    enter("qkv");
+    const Value attended = attention(input);
+    Value x = head.norm_before_residual ? graph_.slice(input, 0, hidden, 2 * hidden)
+                                        : graph_.carried(hidden, dtype_);
+    x = add(x, attended);
+    x = add(x, mlp(x));
+    graph_.set_scope("features");
+    graph_.output(kFeatures, head.norm_output ? norm(x, names_.final_norm) : x);
+    graph_.set_scope("head");
+    predict(norm(x, names_.final_norm), head.draft_vocab_size);
+    return std::move(graph_);
+  }
+
+  Graph add_features(const DraftHead& head, const std::vector<Value>& residuals,
+                     const std::string& prefix) && {
+    graph_.set_scope("features.input");
+    std::vector<Value> rows;
+    std::vector<std::string> norms;
+    for (const Value residual : residuals) {
+      norms.push_back(fmt::format("{}fc_norm.{}", prefix, rows.size()));
+      rows.push_back(graph_.reshape(residual, {graph_[residual].type.columns()}));
+    }
+    Value x = graph_.concat(rows, 0);
+    if (head.norm_before_fc) x = norm(x, prefix + "input_norm");
+    if (head.fc_norm) x = norm_parts(x, x, norms);
+    x = stored("features.input", graph_.cast(x, dtype_));
+    graph_.set_scope("features");
+    graph_.output(kFeatures, graph_.matmul(x, weight(prefix + "fc", {decoder_.hidden_size, width(x)})));
     return std::move(graph_);
   }
 
@@ -46,7 +90,7 @@ class Builder {
 
   void enter(std::string_view part) { graph_.set_scope(fmt::format("layers.{}.{}", layer_, part)); }
   [[nodiscard]] std::string in_layer(const std::string& module) const {
-    return fmt::format("{}.{}.{}", names_.layers, layer_, module);
+    return fmt::format("{}.{}", layer_module_, module);
   }
   Value weight(const std::string& module, Dims dims) {
     return graph_.weight(module + ".weight", std::move(dims), dtype_);
@@ -66,13 +110,43 @@ class Builder {
     return bias ? add_bias(product, name) : product;
   }
 
+  Value inverse_rms(Value x) {
+    return graph_.apply(Math::rsqrt, plus(mean(multiply(x, x)), decoder_.norm_epsilon));
+  }
+
   Value norm(Value x, const std::string& module) {
     x = graph_.cast(x, DType::float32);
     if (decoder_.norm == Norm::layer) x = graph_.apply(Math::subtract, x, mean(x));
-    const Value scale = graph_.apply(Math::rsqrt, plus(mean(multiply(x, x)), decoder_.norm_epsilon));
-    x = graph_.cast(multiply(x, scale), dtype_);
+    x = graph_.cast(multiply(x, inverse_rms(x)), dtype_);
     x = multiply(x, weight(module, {width(x)}));
     return decoder_.norm == Norm::layer ? add_bias(x, module) : x;
+  }
+
+  // An RMS norm for each of the equal parts of `x`, with one reduction for all. `measured` equals `x`.
+  Value norm_parts(Value x, Value measured, const std::vector<std::string>& modules) {
+    const std::int64_t columns = width(x);
+    const Dims parts = {count_of(modules), columns / count_of(modules)};
+    const Value scales = inverse_rms(graph_.reshape(graph_.cast(measured, DType::float32), parts));
+    x = graph_.cast(multiply(graph_.reshape(x, parts), scales), dtype_);
+    x = graph_.reshape(x, {columns});
+    std::vector<Value> gains;
+    gains.reserve(modules.size());
+    for (const std::string& module : modules) gains.push_back(weight(module, {parts[1]}));
+    return multiply(x, graph_.concat(gains, 0));
+  }
+
+  // An output is computed once. In a matmul's prologue, every task would read all parts of a concat for each
+  // of its columns.
+  Value stored(const std::string& name, Value x) {
+    graph_.output(name, x);
+    return x;
+  }
+
+  void predict(Value x, std::int64_t tokens) {
+    const Value logits = graph_.cast(graph_.matmul(x, table(names_.head, tokens)), DType::float32);
+    graph_.output(kLogits, logits);
+    graph_.set_scope("argmax");
+    graph_.output(kNextToken, graph_.argmax(logits));
   }
 
   Value embed() {
@@ -122,8 +196,7 @@ class Builder {
   }
 
   Value attention(Value x) {
-    enter("qkv");
-    auto [q, k, v] = project_qkv(norm(x, in_layer(names_.attention_norm)));
+    auto [q, k, v] = project_qkv(x);
     enter("attention");
     q = rotate(split_heads(q, names_.query_norm));
     k = rotate(split_heads(k, names_.key_norm));
@@ -167,6 +240,7 @@ class Builder {
   DType dtype_;
   Graph graph_;
   int layer_ = 0;
+  std::string layer_module_;
   Value position_ = -1;
   Value cos_ = -1;
   Value sin_ = -1;
@@ -175,5 +249,12 @@ class Builder {
 }  // namespace
 
 Graph build_graph(const Decoder& decoder, DType dtype) { return Builder(decoder, dtype).build(); }
+
+Graph build_graph(const DraftHead& head, DType dtype) { return Builder(head.decoder, dtype).build(head); }
+
+Graph with_features(Graph target, const DraftHead& head, const std::vector<Value>& residuals,
+                    const std::string& prefix, DType dtype) {
+  return Builder(head.decoder, dtype, std::move(target)).add_features(head, residuals, prefix);
+}
 
 }  // namespace onekernel

@@ -68,4 +68,24 @@ struct Decoder {
 // One step, with the outputs that Model describes. Every weight has `dtype`.
 Graph build_graph(const Decoder& decoder, DType dtype);
 
+// An EAGLE-3 head: one layer, whose attention reads a token's embedding beside the features of the token
+// before it.
+struct DraftHead {
+  Decoder decoder;    // its vocabulary is the target's
+  std::string layer;  // the module that holds the layer
+  std::int64_t draft_vocab_size = 0;
+  bool fc_norm = false;               // each of the target's residuals is normalised
+  bool norm_before_fc = false;        // they are normalised together, before that
+  bool norm_before_residual = false;  // the residual starts from the normalised features
+  bool norm_output = false;           // the next step reads what the final norm gives
+};
+
+// One step of a head, with the outputs kLogits, kNextToken and kFeatures.
+Graph build_graph(const DraftHead& head, DType dtype);
+
+// `target` with more nodes, which make its output kFeatures from `residuals`. The names of the head's weights
+// in it start with `prefix`.
+Graph with_features(Graph target, const DraftHead& head, const std::vector<Value>& residuals,
+                    const std::string& prefix, DType dtype);
+
 }  // namespace onekernel

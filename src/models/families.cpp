@@ -117,4 +117,20 @@ const std::vector<Family>& families() {
   return table;
 }
 
+const Family& draft_head_family() {
+  static const Family family = {.model_type = "llama",
+                                .architecture = "LlamaForCausalLMEagle3",
+                                .defaults = R"({
+         "vocab_size": 32000, "max_position_embeddings": 2048, "hidden_size": 4096,
+         "intermediate_size": 11008, "num_hidden_layers": 1, "num_attention_heads": 32,
+         "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu", "rms_norm_eps": 1e-6,
+         "attention_bias": false, "mlp_bias": false, "use_sliding_window": false, "sliding_window": null,
+         "max_window_layers": 0})",
+                                .names = llama_names(),
+                                // t2d marks the target's tokens that the head has, which d2t says too.
+                                .harmless_endings = {"rotary_emb.inv_freq", "t2d"},
+                                .windows = Windows::opt_in};
+  return family;
+}
+
 }  // namespace onekernel

@@ -46,4 +46,7 @@ struct Family {
 
 const std::vector<Family>& families();
 
+// The layer of an EAGLE-3 head, which is Llama's whatever the target is.
+const Family& draft_head_family();
+
 }  // namespace onekernel

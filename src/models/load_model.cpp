@@ -3,7 +3,6 @@
 #include "base/check.h"
 #include "models/checkpoint.h"
 #include "models/config.h"
-#include "models/printable.h"
 #include "models/random_weights.h"
 #include "onekernel/model.h"
 
@@ -11,22 +10,6 @@ namespace onekernel {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::int64_t kMaxConfigBytes = 4 << 20;
-
-Json open_config(const fs::path& folder) {
-  const std::string shown = printable(folder.string());
-  std::error_code error;
-  const fs::file_status status = fs::status(folder, error);
-  require(!error, "cannot open the model folder {}: {}", shown, error.message());
-  require(fs::is_directory(status),
-          "{} is a file: give the folder that holds config.json and the safetensors weights", shown);
-  require(
-      is_present(folder / "config.json"),
-      "{} has no config.json: give a Hugging Face folder with safetensors weights (GGUF is not supported)",
-      shown);
-  return Json::read(folder / "config.json", kMaxConfigBytes);
-}
 
 void add_prefix(TensorNames& names, std::string_view prefix) {
   for (std::string* name : {&names.embedding, &names.positions, &names.layers, &names.final_norm})

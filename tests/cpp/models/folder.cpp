@@ -10,6 +10,15 @@
 #include "models/safetensors.h"
 
 namespace onekernel::test {
+namespace {
+
+std::string little_endian(std::uint64_t number) {
+  std::string bytes;
+  for (int byte = 0; byte < 8; ++byte) bytes += static_cast<char>(number >> (8 * byte));
+  return bytes;
+}
+
+}  // namespace
 
 std::string tiny_config(const std::string& settings, const std::string& model_type) {
   return fmt::format(R"({{"model_type": "{}", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
@@ -19,9 +28,7 @@ std::string tiny_config(const std::string& settings, const std::string& model_ty
 }
 
 std::string safetensors_file(const std::string& header, const std::string& data) {
-  std::string file;
-  for (int byte = 0; byte < 8; ++byte) file += static_cast<char>(header.size() >> (8 * byte));
-  return file + header + data;
+  return little_endian(header.size()) + header + data;
 }
 
 std::string safetensors_file(const Tensors& tensors) {
@@ -32,10 +39,12 @@ std::string safetensors_file(const Tensors& tensors) {
     data.resize(begin + tensor.values.size() * size_of(tensor.dtype));
     convert(tensor.values.data(), DType::float32, data.data() + begin, tensor.dtype,
             std::ssize(tensor.values));
-    const char* format = tensor.dtype == DType::bfloat16  ? "BF16"
-                         : tensor.dtype == DType::float16 ? "F16"
-                         : tensor.dtype == DType::float32 ? "F32"
-                                                          : "I32";
+    for (const std::int64_t integer : tensor.integers) data += little_endian(integer);
+    const char* format = !tensor.integers.empty()          ? "I64"
+                         : tensor.dtype == DType::bfloat16 ? "BF16"
+                         : tensor.dtype == DType::float16  ? "F16"
+                         : tensor.dtype == DType::float32  ? "F32"
+                                                           : "I32";
     header += fmt::format(R"(, "{}": {{"dtype": "{}", "shape": {}, "data_offsets": [{}, {}]}})", name, format,
                           shape_text(tensor.dims), begin, data.size());
   }
@@ -46,7 +55,7 @@ Tensors weights_of(const Model& model) {
   Tensors tensors;
   for (Value value = 0; value < model.graph.size(); ++value) {
     const Node& node = model.graph[value];
-    if (const auto* weight = node.as<prim::Weight>()) {
+    if (const auto* weight = node.as<prim::Weight>(); weight && weight->name != kCarried) {
       Tensor& tensor = tensors[weight->name] = {node.type.dims, std::vector<float>(node.type.columns())};
       model.weights->read(weight->name, 0, DType::float32, std::as_writable_bytes(std::span(tensor.values)));
     }

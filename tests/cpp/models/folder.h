@@ -17,6 +17,7 @@ struct Tensor {
   Dims dims;
   std::vector<float> values;
   DType dtype = DType::float32;
+  std::vector<std::int64_t> integers;  // in place of `values`, stored as I64
 };
 using Tensors = std::map<std::string, Tensor>;
 
@@ -27,6 +28,7 @@ std::string tiny_config(const std::string& settings = "", const std::string& mod
 std::string safetensors_file(const std::string& header, const std::string& data);
 std::string safetensors_file(const Tensors& tensors);
 
+// Without kCarried, which no source has.
 Tensors weights_of(const Model& model);
 
 // Whether `action` throws an InputError of one short line that holds each of `words`.
