@@ -50,6 +50,7 @@ class StepEnd {
       control().steps_sampled += sampled_ != 0 ? 1 : 0;
       control().rows_sampled += __popcll(sampled_);
     }
+    __syncwarp();
     if constexpr (Kernel::kVocabulary > 0)
       if (sampled_ != 0) sample();
   }
