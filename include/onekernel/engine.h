@@ -38,6 +38,8 @@ struct Speculation {
   // SpecInfer's multi-step speculative sampling, for a single draft model. Tokens keep their distribution,
   // but are not those that a seed gives without a draft.
   bool multi_step = false;
+  // As EngineOptions::random_weights, which implies it, but for the drafts alone.
+  bool random_weights = false;
 };
 
 struct EngineOptions {

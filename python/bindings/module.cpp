@@ -183,7 +183,8 @@ Engine start(const Checkpoint& checkpoint, const EngineOptions& options, const T
 
 Explanation explain_checkpoint(const Checkpoint& checkpoint, const std::string& target,
                                EngineOptions options) {
-  options.random_weights = false;  // it has them already
+  options.speculation.random_weights =
+      std::exchange(options.random_weights, false);  // the model has them already
   return explain(checkpoint.computed_in(target == "cpu" ? DType::float32 : DType::float16), target, options);
 }
 

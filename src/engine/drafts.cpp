@@ -37,7 +37,9 @@ std::vector<Draft> load_drafts(Model& model, const EngineOptions& options) {
     if (folder == kNgram) continue;
     try {
       drafts.push_back(
-          load_draft(folder, model, {.dtype = model.dtype, .random_weights = options.random_weights}));
+          load_draft(folder, model,
+                     {.dtype = model.dtype,
+                      .random_weights = options.random_weights || options.speculation.random_weights}));
     } catch (const InputError& error) {
       fail<InputError>("the draft {}: {}", printable(folder), error.what());
     }

@@ -6,7 +6,8 @@
 namespace onekernel {
 namespace {
 
-Explanation explain_source(const ModelSource& source, const std::string& name, const EngineOptions& options) {
+Explanation explain_source(const ModelSource& source, const std::string& name, EngineOptions options) {
+  options.speculation.random_weights = true;
   const Target target = name == "cpu" ? cpu_target(cpu_threads(options)) : cuda::named_target(name);
   require(!target.is_gpu() || options.dtype != DType::float32,
           "float32 was asked for, and {} computes in bfloat16 or float16 only: use the target cpu", name);
