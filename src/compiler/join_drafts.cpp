@@ -20,7 +20,7 @@ Graph for_drafting(const Graph& graph) {
     copy.append(graph[value]);
   }
   for (const auto& [name, value] : graph.outputs())
-    if (name == kLogits || (carries && name == kFeatures)) copy.output(name, value);
+    if (name != kNextToken && (carries || name != kFeatures)) copy.output(name, value);
   return copy;
 }
 

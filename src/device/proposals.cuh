@@ -20,8 +20,8 @@ class DraftRow {
   __device__ DraftRow(const Arguments& arguments, int row, int lane)
       : arguments_(arguments),
         model_(arguments.models[control().step.model]),
-        sampling_(arguments.sequences[control().step.seat[row]].sampling),
-        proposer_(arguments.trees.rules, control().step, row, sampling_,
+        proposer_(arguments.trees.rules, control().step, row,
+                  arguments.sequences[control().step.seat[row]].sampling,
                   arguments.histories + 1LL * control().step.seat[row] * Kernel::kVocabulary),
         results_(LogitRow::of<Kernel>(arguments, row, LogitRow::kScaled)),
         row_(row),
@@ -124,7 +124,6 @@ class DraftRow {
 
   const Arguments& arguments_;
   const ModelArguments& model_;
-  const Sampling sampling_;
   const Proposer proposer_;
   const LogitRow results_;
   const int row_;

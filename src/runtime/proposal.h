@@ -60,7 +60,7 @@ class Proposer {
   // The target takes its largest key, and not a sample, so a draft is right more often than it thinks.
   static constexpr float kSharpness = 1.5F;
 
-  const Sampling& sampling_;
+  Sampling sampling_;
   const History* history_;
   bool draws_;
   Noise noise_;

@@ -7,7 +7,7 @@ void Reduce::run(const cpu::TaskView& task) const {
   const Interval columns = task.columns();
   auto* values = task.scratch().take<float>(span);
   auto* results = task.scratch().take<float>(columns.size());
-  for (int token = 0; token < task.tokens().width; ++token) {
+  for (int token = task.team().member; token < task.tokens().width; token += task.team().members) {
     for (std::int64_t column = columns.begin; column < columns.end; ++column) {
       task.input(0, token, {column * span, (column + 1) * span}, values);
       results[column - columns.begin] = cpu::reduce(reduction, values, span);

@@ -17,9 +17,11 @@ struct Reduce {
     constexpr int kRounds = ceil_div(kSpan, kLanes * kPerLane);
     constexpr int kSites = lesser(kRounds, ceil_div(kFetchedBytes, sizeof(Input)));
     const int columns = task.end - task.begin;
+    if constexpr (Body::kMembers > 1) task.note_inputs_ready();  // in case it gets no token
 #pragma unroll 1
-    for (int item = task.thread.warp; item < columns * step_width(); item += kWarps) {
-      const int token = item / columns;
+    for (int item = task.thread.warp;; item += kWarps) {
+      const int token = item / columns * Body::kMembers + task.member;
+      if (token >= step_width()) break;
       const int column = task.begin + item % columns;
       float total = identity(kReduction);
 #pragma unroll 1

@@ -11,8 +11,11 @@ struct Reduce {
   Reduction reduction = Reduction::sum;
   std::int64_t span = 0;
 
-  // A GPU warp takes one column, and a worker has 8 warps.
-  [[nodiscard]] Tiling tiling() const { return {.least_units = 8}; }
+  // A GPU warp takes one column, and a worker has 8 warps. A wide step's long spans are too many bytes for
+  // one worker, so a team divides the tokens.
+  [[nodiscard]] Tiling tiling() const {
+    return span < 2048 ? Tiling{.least_units = 8} : Tiling{.team_unit = 1};
+  }
   [[nodiscard]] Footprint footprint(Interval columns) const {
     return {.inputs = {{columns.begin * span, columns.end * span}}};
   }
