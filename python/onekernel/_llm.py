@@ -37,7 +37,7 @@ class LLM:
         random_weights: Use seeded random weights, and read only config.json.
         frontend: "builtin", "torch" to capture the model, or "auto" to capture one that is not built in.
         draft: What proposes tokens for the model to verify: an id, a folder, "ngram", or a list of those.
-        draft_nodes: The most tokens in a tree, 2 to 32; by default 16 on a GPU and 8 on the CPU.
+        draft_nodes: The most tokens in a tree: 2 to 32 and by default 16, or on the CPU 2 to 16 and 8.
         draft_depth: The most proposed tokens on a path, 1 to 8; by default 5.
         draft_branches: The most that a draft proposes after one token, 1 to 4; by default 4.
         draft_adapts: Let the depth follow measured acceptance and times, down to none.
