@@ -100,6 +100,22 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
     assert hub.downloads == ["config.json"]
 
 
+def test_a_draft_is_fetched_like_a_model(hub, reciter):
+    make_reciter(hub.folder)
+    assert hub.cli("explain", reciter, "--draft", "org/model", "--json").json()["stages"] > 0
+    assert hub.downloads == ["config.json"]
+    outcome = hub.cli("run", reciter, "--prompt", "Hi", "--draft", "org/model", "--no-draft-adapts", "--json")
+    assert (outcome.json()["text"], outcome.json()["accepted_tokens"] > 0) == (SCRIPT, True)
+
+
+def test_another_tokenizer_is_refused_before_any_weights_are_fetched(hub, tiny):
+    add_tokenizer(make_checkpoint(hub.folder), size=200)
+    for model, draft in [(tiny, "org/model"), ("org/model", tiny)]:
+        outcome = hub.cli("run", model, "--prompt", "Hi", "--draft", draft)
+        outcome.assert_refused(f"draft {draft}: it has another tokenizer")
+    assert "model.safetensors" not in hub.downloads
+
+
 def test_explain_fetches_only_the_config_and_a_run_offline_says_what_is_missing(hub):
     make_checkpoint(hub.folder)
     assert hub.cli("explain", "org/model", "--json").json()["stages"] > 0
