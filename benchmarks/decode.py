@@ -78,9 +78,14 @@ def report(results: Results, baseline_title: str | None) -> str:
     return "\n".join(lines)
 
 
-def parse_with_output(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """Adds --output, and checks it before anything is measured."""
-    parser.add_argument("--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come")
+def parse_with_output(
+    parser: argparse.ArgumentParser, *commands: argparse.ArgumentParser
+) -> argparse.Namespace:
+    """Adds --output, to the commands if there are any, and checks it before anything is measured."""
+    for each in commands or [parser]:
+        each.add_argument(
+            "--output", type=Path, metavar="FILE", help="keep the results as JSON, as they come"
+        )
     arguments = parser.parse_args()
     if arguments.output is not None and (arguments.output.is_dir() or not arguments.output.parent.is_dir()):
         parser.error(f"--output {arguments.output} must name a file in a folder that exists")

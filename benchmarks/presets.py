@@ -23,9 +23,11 @@ class Preset:
     vocabulary: int
     context: int
     tied: bool = False
+    # With this, it is an EAGLE-3 head that can propose so many different tokens.
+    draft_vocabulary: int | None = None
 
     def config(self) -> dict[str, object]:
-        return {
+        config = {
             "architectures": [f"{self.family}ForCausalLM"],
             "model_type": "gpt_neox" if self.family == "GPTNeoX" else self.family.lower(),
             "dtype": "bfloat16",
@@ -38,6 +40,12 @@ class Preset:
             "vocab_size": self.vocabulary,
             "max_position_embeddings": self.context,
             "tie_word_embeddings": self.tied,
+        }
+        if self.draft_vocabulary is None:
+            return config
+        return config | {
+            "architectures": ["LlamaForCausalLMEagle3"],
+            "draft_vocab_size": self.draft_vocabulary,
         }
 
     def write(self, folder: Path) -> Path:
@@ -60,16 +68,21 @@ CAPTURED_PRESETS = {
     "OLMo-2-7B": Preset("Olmo2", 32, 4096, 32, 32, 128, 11008, 100352, 4096),
 }
 ALL_PRESETS = PRESETS | CAPTURED_PRESETS
+# These run only as the draft of another model.
+HEAD_PRESETS = {
+    "Qwen3-8B-EAGLE3": Preset("Llama", 1, 4096, 32, 8, 128, 12288, 151936, 40960, draft_vocabulary=32000),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Writes a preset's config.json.")
-    parser.add_argument("preset", choices=ALL_PRESETS)
+    presets = ALL_PRESETS | HEAD_PRESETS
+    parser.add_argument("preset", choices=presets)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     if (arguments.folder / "config.json").exists():
         parser.error(f"{arguments.folder} already has a config.json: choose another folder")
-    ALL_PRESETS[arguments.preset].write(arguments.folder)
+    presets[arguments.preset].write(arguments.folder)
 
 
 if __name__ == "__main__":

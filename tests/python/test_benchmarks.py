@@ -7,6 +7,8 @@ import pytest
 import torch
 import transformers
 
+from support.interfaces import make_scripted
+
 
 @pytest.fixture
 def script(monkeypatch):
@@ -93,3 +95,28 @@ def test_one_failure_costs_only_its_own_cells(script, monkeypatch, capsys, tmp_p
         "| Qwen3-0.6B | 1.200 | 500 | 400 | 80.0% | 1250 | 2.50x |",
     ]
     assert json.loads(output.read_text())["models"]["Qwen3-8B"]["onekernel"] == {"error": "no memory"}
+
+
+@pytest.fixture
+def speculation(script, monkeypatch, tmp_path):
+    def run(*arguments):
+        output = tmp_path / "results.json"
+        flags = ["--device", "cpu", "--threads", "1", "--output", output]
+        monkeypatch.setattr(sys, "argv", ["speculation", *map(str, [*arguments, *flags])])
+        script("speculation").main()
+        return json.loads(output.read_text())["results"]
+
+    return run
+
+
+def test_a_perfect_chain_yields_its_depth_and_one_more_token_a_round(speculation, tmp_path):
+    folder = make_scripted(tmp_path / "model", b">abca", max_position_embeddings=1024)
+    results = speculation("acceptance", "--model", folder, "--draft", folder, "--new-tokens", 7)
+    assert results["chain"] == dict.fromkeys(["chat", "code", "summary", "editing", "all"], 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["eagle", "Qwen3-0.6B"])
+def test_the_synthetic_pair_yields_about_four_tokens_a_round(speculation, case):
+    results = speculation("rounds", case, "--small")
+    assert 3 < results[f"{case}, synthetic pair"]["tokens_a_round"] < 5
