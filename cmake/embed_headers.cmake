@@ -15,7 +15,7 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src s
 list(APPEND headers device/arguments.h device/wide/arguments.h ops/layout.h
   runtime/batch.h runtime/forest.h runtime/mailbox.h runtime/multi_step.h runtime/ngram.h runtime/pacer.h
   runtime/proposal.h runtime/round.h runtime/round_results.h runtime/round_steps.h runtime/sampling.h
-  runtime/step.h runtime/tree_rules.h tensor/device/arguments.h tensor/ir/scalar.h)
+  runtime/step.h runtime/tree_rows.h runtime/tree_rules.h tensor/device/arguments.h tensor/ir/scalar.h)
 list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE header_paths)
 set(embedded ${PROJECT_BINARY_DIR}/generated/device_headers.cpp)
 add_custom_command(

@@ -11,7 +11,9 @@ namespace onekernel {
 
 // The most tokens in a step: the rows of an mma. Every activation has this many rows.
 constexpr int kMaxWidth = 16;
-// The same in the batch kernel.
+// A draft's steps are quicker up to here.
+constexpr int kDraftWidth = 8;
+// The most in the batch kernel.
 constexpr int kBatchWidth = 64;
 
 // A packed matrix is tiles of 8 rows, one after another. A tile is blocks of 32 columns, and a block is

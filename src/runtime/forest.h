@@ -28,6 +28,9 @@ struct TreeNode {
   unsigned char row;       // in the last step of the carrier, or else of the first draft
 };
 
+// A bit for each.
+using Nodes = unsigned long long;
+
 // Each node is followed by its offers.
 constexpr int kNodeItems = 1 + kMaxBranches;
 
@@ -37,6 +40,7 @@ struct Growth {
   bool kept[kBatchWidth * kNodeItems];
   TreeNode nodes[kBatchWidth];
   int count;
+  Nodes paths[kBatchWidth];  // while a step is made: those of the nodes that it is for
 };
 
 // One tree after another, each depth first.
@@ -44,11 +48,11 @@ struct Forest {
   int count;
   TreeNode nodes[kBatchWidth];
 
-  // As Branches has it.
-  [[nodiscard]] ONEKERNEL_SHARED unsigned path_of(int node) const {
-    unsigned long long path = 1ULL << node;
-    while (nodes[node].depth > 0) path |= 1ULL << (node = nodes[node].parent);
-    return static_cast<unsigned>(path >> node);
+  // A node and its ancestors.
+  [[nodiscard]] ONEKERNEL_SHARED Nodes path_of(int node) const {
+    Nodes path = Nodes{1} << node;
+    while (nodes[node].depth > 0) path |= Nodes{1} << (node = nodes[node].parent);
+    return path;
   }
 
   // Calls use(child) for each, in order.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/ngram.h"
-#include "runtime/round.h"
+#include "runtime/tree_rows.h"
 
 namespace onekernel {
 
@@ -29,7 +29,7 @@ class StepMaker {
     if (rules_.has_ngram && round_.is_under_way() && round_.passes == 0) add_repeats();
     const int model = round_.promised;
     const bool has_trees = round_.is_under_way() && (model == 0 || round_.passes >= rules_.drafts);
-    if (has_trees) crew_.each(round_.forest.count, [&](int node) { add_node(node, model - 1); });
+    if (has_trees) TreeRows(loop_, model - 1, step_).add(crew_);
     crew_.one([&] {
       step_.model = model;
       if (!has_trees && model == 0) loop_.batch.make_step(decoding_, reading_, step_, loop_.rows);
@@ -111,7 +111,7 @@ class StepMaker {
 
     round_.depth = round_.next_depth;
     round_.passes = 0;
-    // Those that grow come first, so that a draft's rows are the first nodes.
+    // Those that grow come first.
     for (Seats left = growing; left != 0; left &= left - 1)
       plant(lowest_bit(left), deepest(lowest_bit(left)));
     for (Seats left = decoding_ & ~growing; left != 0; left &= left - 1) plant(lowest_bit(left), 0);
@@ -157,31 +157,6 @@ class StepMaker {
         }
       }
     });
-  }
-
-  // A draft of -1 is the target. It changes nothing that another node reads.
-  ONEKERNEL_SHARED void add_node(int row, int draft) const {
-    const Forest& forest = round_.forest;
-    const TreeNode& node = forest.nodes[row];
-    const auto runs = [&](int other) {
-      return other < forest.count && (draft < 0 || forest.nodes[other].deepest > 0);
-    };
-    if (!runs(row)) return;
-    if (!runs(row + 1)) step_.width = row + 1;
-    step_.id[row] = node.token;
-    step_.position[row] = position_of(node.seat) + node.depth - (draft < 0 ? 0 : rules_.shift_of(draft));
-    step_.seat[row] = node.seat;
-    step_.path[row] = forest.path_of(row);
-    const Seat& seat = loop_.batch.seats[node.seat];
-    step_.purpose[row] = seat.position + 1 == seat.known ? seat.of_last_row : seat.of_other_rows;
-    if (draft < 0) return;
-    const TreeNode& parent = forest.nodes[node.parent];
-    const bool carries = draft == rules_.carrier && node.depth > 0;
-    if (carries) step_.carry[row] = loop_.spare_place(parent.row);
-    const bool is_due = (node.expanded >> draft & 1) == 0 && node.depth < node.deepest &&
-                        (!carries || (parent.expanded >> draft & 1) != 0);
-    step_.purpose[row] = is_due ? Purpose::propose : Purpose::none;
-    round_.node_of[row] = static_cast<unsigned char>(row);
   }
 
   // The tokens that a draft lacks, as far as they fit. In a round they all do, and end with the roots.

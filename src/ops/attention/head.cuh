@@ -18,11 +18,23 @@ class HeadRow {
       sites_[i].fetch(operands, token, head * kSize + min(column(i, lane), kSize - 4));
   }
 
-  // Calls use(index, words) for each four of the first kPadded columns, which are zero past the head.
-  template <int kPadded, class Operands, class Use>
-  __device__ __forceinline__ void finish(const Operands& operands, int lane, Use use) {
+  // Whether this lane has all that it fetched. If not, it asks again.
+  template <class Operands>
+  __device__ bool has_come(const Operands& operands) {
+    bool missing = false;
+#pragma unroll
+    for (auto& site : sites_) {
+      missing |= site.missing();
+      site.refetch(operands);
+    }
+    return !missing;
+  }
+
+  // Once all has come: calls use(index, words) for each four of the first kPadded columns, which are zero
+  // past the head.
+  template <int kPadded, class Use>
+  __device__ __forceinline__ void finish(int lane, Use use) {
     static_assert(kPadded <= kSites * 4 * kLanes);
-    settle(operands, sites_);
     float stats[kMaxStats] = {};
 #pragma unroll
     for (int stat = 0; stat < Formula::kStats; ++stat) {

@@ -23,12 +23,10 @@ class Paths {
     return lowest_bit(left);
   }
 
-  // These two are for a tree.
-  [[nodiscard]] __device__ int depth_of(int token) const { return count_bits(path_of(token)) - 1; }
-  // Past the token's own depth, it is the token's.
+  // In a tree. Past the token's own depth, it is the token's.
   [[nodiscard]] __device__ int index_of_ancestor(int token, int depth) const {
     unsigned path = path_of(token);
-    depth = min(depth, depth_of(token));
+    depth = min(depth, count_bits(path) - 1);
 #pragma unroll
     for (int i = 0; i < kMaxTreeDepth; ++i) path &= i < depth ? path - 1 : path;
     return count_bits(needed_ & (path - 1) & ~path);

@@ -124,43 +124,46 @@ class AttentionPiece {
     return kv_head_ * Shape::kSharing + (piece_.first + query) % Shape::kSharing;
   }
 
-  // Lane t has the page of token t.
+  // A warp takes a query, or a token's key and value. Lane t has the page of token t.
   __device__ __forceinline__ void run_prologues(int fresh_page) const {
     Scratch& shared = scratch<Scratch>();
     const Paths paths(piece_);
     const int fresh = Shape::kHasTrees ? paths.count() : tokens_;
 #pragma unroll 1
-    for (int item = thread_.warp; item < piece_.count + 2 * fresh; item += kWarps) {
+    for (int item = thread_.warp; item < piece_.count + fresh; item += kWarps) {
       if (item < piece_.count) {
-        run_prologue<Body::template Prologue0>(piece_.token(item), head_of(item), shared.queries[item],
-                                               nullptr);
+        HeadRow<Body::template Prologue0, T, kSize> query;
+        query.fetch(task_.operands, piece_.row + piece_.token(item), head_of(item), thread_.lane);
+        wait_until([&] { return query.has_come(task_.operands); });
+        finish_row(query, shared.queries[item], nullptr);
         continue;
       }
-      const int index = (item - piece_.count) / 2;
+      const int index = item - piece_.count;
       const int token = paths.token_at(index);
-      const int part = (item - piece_.count) % 2;
-      // One piece of those that have a token's first query writes it to the cache.
+      HeadRow<Body::template Prologue1, T, kSize> key;
+      HeadRow<Body::template Prologue2, T, kSize> value;
+      key.fetch(task_.operands, piece_.row + token, kv_head_, thread_.lane);
+      value.fetch(task_.operands, piece_.row + token, kv_head_, thread_.lane);
       int page = __shfl_sync(kAllLanes, fresh_page, token);
       int place = first_ + token;
       if (piece_.is_tree() && token > 0) {
         place = piece_.row + token;
         page = task_.arguments.trees.spare_page + place / kPagePositions;
       }
+      // One piece of those that have a token's first query writes it to the cache.
       const bool writes = piece_.merges() && token * Shape::kSharing >= piece_.first;
-      T* const row = writes ? cached(page, place % kPagePositions, part) : nullptr;
-      if (part == kKey) {
-        run_prologue<Body::template Prologue1>(token, kv_head_, shared.fresh[kKey][index], row);
-      } else {
-        run_prologue<Body::template Prologue2>(token, kv_head_, shared.fresh[kValuePart][index], row);
-      }
+      const auto row = [&](Part part) {
+        return writes ? cached(page, place % kPagePositions, part) : nullptr;
+      };
+      wait_until([&] { return key.has_come(task_.operands) & value.has_come(task_.operands); });
+      finish_row(key, shared.fresh[kKey][index], row(kKey));
+      finish_row(value, shared.fresh[kValuePart][index], row(kValuePart));
     }
   }
 
-  template <template <int> class Generated>
-  __device__ void run_prologue(int token, int head, Row& to, T* cache_row) const {
-    HeadRow<Generated, T, kSize> row;
-    row.fetch(task_.operands, piece_.row + token, head, thread_.lane);
-    row.template finish<kPadded>(task_.operands, thread_.lane, [&](int index, uint2 words) {
+  template <class AnyRow>
+  __device__ void finish_row(AnyRow& row, Row& to, T* cache_row) const {
+    row.template finish<kPadded>(thread_.lane, [&](int index, uint2 words) {
       reinterpret_cast<uint2*>(to)[index] = words;
       if (cache_row != nullptr) reinterpret_cast<uint2*>(cache_row)[index] = words;
     });
@@ -193,7 +196,9 @@ class AttentionPiece {
     Softmax::score(scores, page.keys, queries);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int back = piece_.token(query_in(thread_.lane % 4 * 2 + i % 2)) - offset(i / 2);
+      const int token = piece_.token(query_in(thread_.lane % 4 * 2 + i % 2));
+      const int back =
+          (Shape::kWindow > 0 && piece_.is_tree() ? piece_.depth_of(token) : token) - offset(i / 2);
       scores[i] = Shape::sees(back) ? Shape::exponent(scores[i]) : minus_infinity();
     }
   }
@@ -212,7 +217,7 @@ class AttentionPiece {
           read_row(rows.rows[half],
                    scratch<Scratch>().fresh[part][paths.index_of_ancestor(token, offset(half))]);
       use([&](int i) { return piece_.token(query_in(thread_.lane % 4 * 2 + i % 2)) == token; },
-          [&](int i) { return paths.depth_of(token) - offset(i / 2); });
+          [&](int i) { return piece_.depth_of(token) - offset(i / 2); });
     }
   }
 

@@ -30,6 +30,9 @@ struct Piece {
   [[nodiscard]] __device__ int token(int query) const { return (first + query) / Shape::kSharing; }
   [[nodiscard]] __device__ int first_position() const { return control().step.position[row]; }
   [[nodiscard]] __device__ bool is_tree() const { return Shape::kHasTrees && control().step.path[row] != 0; }
+  [[nodiscard]] __device__ int depth_of(int node) const {
+    return count_bits(control().step.path[row + node]) - 1;
+  }
   // A node's depth is at most its number. Rounds that it does not see change none of its bits.
   [[nodiscard]] __device__ int first_round() const {
     if constexpr (Shape::kWindow == 0) return 0;
@@ -128,10 +131,11 @@ class Share {
       const int row = min(i * kLanes + lane, kRows - 1);
       const int token = __clzll(static_cast<long long>(firsts << (63 - row)));
       const Rows later = firsts >> row >> 1;
-      const unsigned tokens = min(later == 0 ? kRows - row : first_of(later) + 1, kTokens);
+      const int group = tokens_in_group(row - token, members);
+      const unsigned tokens = min(later == 0 ? kRows - row : first_of(later) + 1, group);
       stretches_[i].word = tokens << 28 | token << 22;
       const Piece<Shape> whole = piece_of(row, stretches_[i], 0);
-      strands[i] = i * kLanes + lane < step.width && token % kTokens == 0 ? kParts * whole.strands() : 0;
+      strands[i] = i * kLanes + lane < step.width && token % group == 0 ? kParts * whole.strands() : 0;
       cost[i] = max(ceil_div(whole.rounds(), Shape::kStrands), 1);
       int sum = strands[i] * cost[i];
 #pragma unroll
@@ -149,6 +153,13 @@ class Share {
       };
       stretches_[i].word |= strand_at(to) << 11 | strand_at(from);
     }
+  }
+
+  // A tree's tokens each have other rows to work out, so they share a piece only for want of members.
+  __device__ static int tokens_in_group(int root, int members) {
+    const Piece<Shape> alone{root, 0, 1};
+    if (!alone.is_tree()) return kTokens;
+    return min(max(ceil_div(control().step.width * alone.strands(), members), 1), kTokens);
   }
 
   __device__ static Piece<Shape> piece_of(int row, Stretch stretch, int part) {

@@ -61,7 +61,7 @@ struct Attention {
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i)
-        rows[i].template finish<kColumns>(task.operands, task.thread.lane,
+        rows[i].template finish<kColumns>(task.thread.lane,
                                           [&](int index, uint2 words) { places[i][index] = words; });
     }
   }

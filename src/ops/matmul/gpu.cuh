@@ -24,7 +24,8 @@ class MatmulTask {
 
   // A task this small takes all its weights into registers while it waits for its input. That frees their
   // slots early, and leaves only the mmas to do once the input is there.
-  static constexpr bool kHoldsWeights = kWidth == 1 && kMostTiles * Input::kChunks <= kGroupTiles;
+  static constexpr bool kHoldsWeights = kWidth < kMaxWidth && Input::kBatches == 1 &&
+                                        kMostTiles * Input::kChunks <= (kWidth == 1 ? kGroupTiles : 6);
 
   // In the epilogue a thread takes two columns of one token, in each of so many rounds.
   static constexpr int kTilePairs = kTileColumns / 2;
@@ -177,6 +178,8 @@ class MatmulTask {
       const auto sum = [&](int from) { return float2{sums.of[tile][from], sums.of[tile][from + 1]}; };
       if constexpr (kWidth == 1) {
         if (task_.thread.lane < 4) pairs[tile * 4] = sum(0);
+      } else if constexpr (kWidth == kDraftWidth) {
+        pairs[tile * kLanes] = sum(0);
       } else {
         pairs[tile * 2 * kLanes] = sum(0);
         pairs[(tile * 2 + 1) * kLanes] = sum(2);
@@ -215,13 +218,15 @@ class MatmulTask {
 
 template <int kArms>
 struct Matmul {
-  // Decoding gets code of its own, which has no loops over tokens.
+  // Decoding gets code of its own, which has no loops over tokens. A draft seldom runs one token alone, so
+  // it gets code for a few instead.
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
+    constexpr int kFew = Body::kModel == 0 ? 1 : kDraftWidth;
     if constexpr (Body::kRows == kBatchWidth) {
       BatchMatmulTask<Body, kArms, Ring>(task, ring).run();
-    } else if (step_width() == 1) {
-      MatmulTask<Body, kArms, 1, Ring>(task, ring).run();
+    } else if (step_width() <= kFew) {
+      MatmulTask<Body, kArms, kFew, Ring>(task, ring).run();
     } else {
       ring = run_many(task, ring);
     }

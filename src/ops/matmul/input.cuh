@@ -11,9 +11,10 @@ namespace onekernel::device {
 constexpr int kWarpBlocks = kSlotColumns / kBlockColumns / kWarps;
 
 // A narrow step has room for its sums after its inputs. In a wide one, the sums overwrite them.
-union WarpScratch {
-  uint4 narrow[kMaxWidth][kWarpBlocks][4];  // for each chunk
-  uint4 wide[8][kWarpBlocks][8];            // for tokens g and g + 8
+union alignas(16) WarpScratch {
+  uint4 narrow[kMaxWidth][kWarpBlocks][4];     // for each chunk
+  uint2 half[2][kWarpBlocks][kDraftWidth][8];  // likewise
+  uint4 wide[8][kWarpBlocks][8];               // for tokens g and g + 8
   float sums[kMatmulWarpBytes / 4];
 };
 
@@ -25,14 +26,14 @@ static_assert(sizeof(MatmulScratch) == kMatmulScratchBytes);
 
 template <class Body, int kWidth>
 class MatmulInput {
-  static_assert(kWidth == 1 || kWidth == kMaxWidth);
+  static_assert(kWidth == 1 || kWidth == kDraftWidth || kWidth == kMaxWidth);
   using Input = Site<Body::template Prologue0, 4>;
   using Formula = typename Input::Formula;
 
  public:
   static constexpr int kDepth = Formula::kColumns;
   static constexpr int kChunks = ceil_div(kDepth, kSlotColumns);
-  // A batch is what is fetched at once: one chunk of 16 tokens, or up to 16 chunks of one.
+  // A batch is what is fetched at once: one chunk of 16 tokens, two of 8, or up to 16 of one.
   static constexpr int kBatches = ceil_div(kChunks, kMaxWidth / kWidth);
   static constexpr int kBatchChunks = ceil_div(kChunks, kBatches);
   static constexpr int kRows = kBatchChunks * kWidth;
@@ -84,6 +85,11 @@ class MatmulInput {
         to[0] = words.x;
         to[2] = words.y;
       }
+    } else if constexpr (kWidth == kDraftWidth) {
+      // In odd blocks, tokens swap with their neighbours, so that writing meets no bank conflict.
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        own().half[row / kWidth][lane / 8][row % kWidth ^ lane / 8 % 2][lane % 8] = rounded(batch, row);
     } else {
 #pragma unroll
       for (int token = 0; token < 8; ++token) {
@@ -120,6 +126,11 @@ class MatmulInput {
         // Rows 8 to 15 may hold anything.
         const uint4 words = operands.first[i] = own().narrow[chunk_in_batch][i][quad];
         operands.second[i] = {words.y, words.x, words.w, words.z};
+      } else if constexpr (kWidth == kDraftWidth) {
+        const uint4 words =
+            *reinterpret_cast<const uint4*>(&own().half[chunk_in_batch][i][token ^ i % 2][2 * quad]);
+        operands.first[i] = {words.x, words.z, words.y, words.w};
+        operands.second[i] = {words.z, words.x, words.w, words.y};
       } else {
         operands.first[i] = own().wide[token][i][2 * quad + token % 2];
         operands.second[i] = own().wide[token][i][2 * quad + 1 - token % 2];

@@ -96,7 +96,7 @@ const TreeSubjects& tree_subjects() {
                                       .heads = 16,
                                       .kv_heads = 4,
                                       .head_size = 128,
-                                      .intermediate = 2048,
+                                      .intermediate = 3072,
                                       .vocabulary = 40'000,
                                       .head_norm = true,
                                       .tied = false});

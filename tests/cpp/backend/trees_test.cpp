@@ -53,6 +53,19 @@ TEST_P(WithTrees, APerfectDraftIsAcceptedToTheFullDepthAndStopsWhereTheSequenceD
       expect_unchanged(*backend, kSmallIds, {{.prompt = {1, 2}, .new_tokens = 5}}, alone).at(0).accepted, 3);
 }
 
+// A draft's few rows have code of their own. Logits that differed in any bit would show in some of these.
+TEST_P(WithTrees, APerfectDraftIsRightAtEveryWidthOfItsSteps) {
+  std::vector subjects{std::pair{&tree_subjects().decoder, kSmallIds}};
+  if (is_real_gpu()) subjects.emplace_back(&tree_subjects().deep, 40'000);
+  for (const auto& [subject, vocabulary] : subjects) {
+    const auto backend = make(*subject, {.nodes = 9, .depth = 8, .branches = 1}, {kTargetSeed});
+    const int rounds = scaled(2, 40);
+    const Job job{.prompt = {3, 1, 4}, .new_tokens = 1 + 9 * rounds, .drafting = Drafting::always};
+    EXPECT_EQ(run_jobs(*backend, vocabulary, {job}, {.seats = 1, .pages = kPages}).at(0).accepted,
+              8 * rounds);
+  }
+}
+
 TEST_P(WithTrees, TreesShrinkAtTheEndOfAContext) {
   const auto backend =
       make(tree_subjects().decoder, {.nodes = 4, .depth = 3, .branches = 1, .positions = 8}, {kTargetSeed});
@@ -75,10 +88,13 @@ TEST_P(WithTrees, AnyMixOfSequencesKeepsItsBitsWithAGoodOrAUselessDraft) {
         // The noise then outweighs the logits, so that even another model is often right, on any branch.
         if (job.sampling.temperature == 1) job.sampling.temperature = 3;
       }
-      const Habits rough{.seats = 3, .pages = kPages, .patience = 10, .stingy = true, .leave_one_in = 40};
-      EXPECT_GT(sum_of(expect_unchanged(*backend, vocabulary, jobs, rough), &Result::accepted), 0);
+      const Habits rough{
+          .seats = 3, .pages = kPages, .patience = 10, .stingy = true, .leave_one_in = scaled(40, 400)};
+      expect_unchanged(*backend, vocabulary, jobs, rough);
+      const Habits calm{.seats = is_quick ? 1 : 3, .pages = kPages};
+      EXPECT_GT(sum_of(expect_unchanged(*backend, vocabulary, jobs, calm), &Result::accepted), 0);
       if (!is_quick) continue;
-      expect_unchanged(*backend, vocabulary, jobs, {.seats = 1, .pages = kPages});
+      expect_unchanged(*backend, vocabulary, jobs, {.seats = 4, .pages = kPages});
       expect_unchanged(*backend, vocabulary, jobs, {.seats = 24, .pages = kPages});
       expect_unchanged(*backend, vocabulary, jobs, {.seats = 2, .pages = kPages}, Drafting::adaptive);
     }
@@ -93,7 +109,7 @@ TEST_P(WithTrees, TwoDraftsMergeIntoTreesThatCrossPagesRoundsAndWindows) {
     Random random(nodes);
     std::vector<Job> jobs;
     for (const int length :
-         is_quick ? std::vector{1, 13, 250, 290, 505, 540} : std::vector{nodes == kMaxNodes ? 13 : 252})
+         is_quick ? std::vector{1, 13, 250, 290, 505, 540} : std::vector{nodes == kMaxNodes ? 252 : 298})
       jobs.push_back({.prompt = random_prompt(random, length, kAttentionIds),
                       .new_tokens = is_quick ? 60 : 9,
                       .sampling = {.seed = 1, .temperature = 1, .logprobs = 0}});
