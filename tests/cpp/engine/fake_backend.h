@@ -24,11 +24,12 @@ class FakeBackend final : public Backend {
  public:
   FakeBackend(const Placement& placement, std::int64_t pages, std::uint64_t seed = 0, int wide_rows = 0)
       : Backend(*placement.plan, capacity_of(placement.limits), wide_rows),
+        plan_(placement.plan),
         memory_(mail_bytes(*placement.plan, capacity_of(placement.limits))),
         cache_(pages * kPagePositions),
         random_(seed) {
     place_mail(memory_.data());
-    loop_ = std::make_unique<cpu::TokenLoop>(mail(), vocabulary());
+    loop_ = std::make_unique<cpu::TokenLoop>(mail(), *plan_);
   }
 
   std::atomic<bool> fails = false;  // the next time that it is polled
@@ -40,7 +41,7 @@ class FakeBackend final : public Backend {
 
  private:
   void start_loop(int /*rows*/, bool /*traced*/) override {}
-  void reset_loop() override { loop_ = std::make_unique<cpu::TokenLoop>(mail(), vocabulary()); }
+  void reset_loop() override { loop_ = std::make_unique<cpu::TokenLoop>(mail(), *plan_); }
   std::vector<TaskTimes> read_trace() override { return {}; }
 
   // It too has other bits than the steps.
@@ -82,7 +83,7 @@ class FakeBackend final : public Backend {
 
   void finish_step() {
     for (int row = 0; row < step_.width; ++row) write(pages_of(row), step_.position[row], step_.id[row]);
-    const auto logits = [&](int row) {
+    const auto logits = [&](int /*model*/, int row) {
       std::uint64_t hash = 0;
       for (int position = 0; position <= step_.position[row]; ++position)
         hash += slot(pages_of(row), position);
@@ -91,13 +92,15 @@ class FakeBackend final : public Backend {
       if (step_.id[row] == poison) std::ranges::fill(values, NAN);
       return values;
     };
-    loop_->finish(step_, logits, [&](int row) {
-      const std::vector<float> values = logits(row);
+    const auto argmax = [&](int row) {
+      const std::vector<float> values = logits(0, row);
       return static_cast<int>(std::ranges::max_element(values) - values.begin());
-    });
+    };
+    loop_->finish(step_, {logits, argmax});
     step_ = {};
   }
 
+  std::shared_ptr<const Plan> plan_;
   std::vector<std::byte> memory_;
   std::vector<std::uint64_t> cache_;
   testing::Random random_;
