@@ -173,11 +173,11 @@ std::string generate_source(const Plan& plan, int rows) {
 namespace onekernel::device {{
 {bodies}
 struct Kernel {{
-  static constexpr int kRows = {rows}, kSlots = {slots}, kScoutSlots = {scout}, kScratchBytes = {scratch}, kRecordRows = {record_rows};
+  static constexpr int kRows = {rows}, kSlots = {slots}, kScratchBytes = {scratch}, kRecordRows = {record_rows};
   static constexpr int kVocabulary = {vocabulary}, kModels = {models};
   using Logit = {logit};
   using Ring = {ring}<Kernel>;
-  static constexpr bool kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
+  static constexpr bool kHasScout = {scout}, kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
 
   template <class AnyBinder>
   __device__ __forceinline__ static void dispatch(int body, const AnyBinder& binder, Ring& ring) {{
@@ -196,7 +196,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {name}(const __gr
       fmt::arg("slots", is_batch ? plan.batch.ring_slots : plan.ring_slots), fmt::arg("rows", rows),
       fmt::arg("ring", is_batch ? "BatchCursor" : "RingCursor"),
       fmt::arg("scratch", is_batch ? plan.batch.scratch_bytes : plan.scratch_bytes),
-      fmt::arg("record_rows", record_rows(plan)), fmt::arg("scout", is_batch ? 0 : plan.scout_slots),
+      fmt::arg("record_rows", record_rows(plan)), fmt::arg("scout", !is_batch && plan.scout_slots > 0),
       fmt::arg("cases", cases), fmt::arg("vocabulary", vocabulary),
       fmt::arg("logit", device_name(logits < 0 ? DType::float32 : plan.program.tensors[logits].dtype)),
       fmt::arg("models", plan.models()), fmt::arg("has_trees", plan.trees.has_value()),

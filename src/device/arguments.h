@@ -49,8 +49,13 @@ struct alignas(16) LoadRecord {
   unsigned offset;  // in units of kOffsetUnit
   unsigned tiles;
   unsigned tile_bytes;
-  int queue_depth;
+  // A byte each, from the lowest: its queue depth; kAheadDepth for a step of several rows; its scout's slots.
+  unsigned depths;
 };
+
+// The most copies in flight for a feeder whose tasks have slots to go on with. That nearly fills the memory's
+// queues, and leaves the rest to the workers that the others are waiting for.
+constexpr int kAheadDepth = 2;
 
 struct WorkerRecord {
   int first_task;

@@ -37,7 +37,11 @@ class LoadCursor {
            static_cast<unsigned long long>(tile_ + tile) * load_.tile_bytes + along_;
   }
   [[nodiscard]] __device__ unsigned bytes() const { return min(load_.tile_bytes - along_, Ring::kTileBytes); }
-  [[nodiscard]] __device__ int queue_depth() const { return load_.queue_depth; }
+  [[nodiscard]] __device__ int queue_depth() const { return static_cast<int>(load_.depths & 0xFF); }
+  [[nodiscard]] __device__ int ahead_depth() const {
+    return control().step.width > 1 ? static_cast<int>(load_.depths >> 8 & 0xFF) : kAheadDepth;
+  }
+  [[nodiscard]] __device__ int scout_slots() const { return static_cast<int>(load_.depths >> 16); }
 
   __device__ void advance(const Arguments& arguments, const WorkerRecord& worker) {
     const unsigned group = tile_ / kGroupTiles * kGroupTiles;
@@ -58,7 +62,7 @@ class LoadCursor {
   __device__ static LoadRecord fetch(const Arguments& arguments, int index) {
     unsigned words[4];
     load_constant<16>(words, arguments.loads + index);
-    return {words[0], words[1], words[2], static_cast<int>(words[3])};
+    return {words[0], words[1], words[2], words[3]};
   }
   __device__ void fetch_next(const Arguments& arguments, const WorkerRecord& worker) {
     if constexpr (Kernel::kModels > 1) {
@@ -90,10 +94,6 @@ class LoadCursor {
   unsigned along_ = 0;
 };
 
-// The most copies in flight for a feeder whose tasks have slots to go on with. That nearly fills the memory's
-// queues, and leaves the rest to the workers that the others are waiting for.
-constexpr int kAheadDepth = 2;
-
 // One thread, until the tasks have finished. Feeders take the slots in turn. Going round its own, `read` is
 // the first that the tasks have not handed back, `landing` the first whose copy is in flight, and `head` the
 // next to fill.
@@ -115,11 +115,11 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
   skip(feeder);
   while (!control().finished) {
     const bool is_full = taken == Kernel::kSlots / Ring::kFeeders;
-    if (taken < next.queue_depth() || (!is_full && in_flight < kAheadDepth)) {
+    if (taken < next.queue_depth() || (!is_full && in_flight < next.ahead_depth())) {
       next.copy(arguments, head);
       ++in_flight;
       ++taken;
-      if constexpr (Kernel::kScoutSlots > 0) control().fed = 2 * ++fed + (taken == Kernel::kSlots ? 1 : 0);
+      if constexpr (Kernel::kHasScout) control().fed = 2 * ++fed + (taken == Kernel::kSlots ? 1 : 0);
       head.advance(Ring::kFeeders);
       skip(Ring::kFeeders);
       continue;
@@ -160,7 +160,7 @@ __device__ __forceinline__ void scout(const Arguments& arguments, const WorkerRe
     if (lead <= 0 && fed != seen) due = now + kScoutPaceNs;
     seen = fed;
     if (lead >= 0) {
-      if (lead >= Kernel::kScoutSlots || (lead == 0 && fed % 2 == 0) || static_cast<int>(now - due) < 0) {
+      if (lead >= next.scout_slots() || (lead == 0 && fed % 2 == 0) || static_cast<int>(now - due) < 0) {
         __nanosleep(40);
         continue;
       }

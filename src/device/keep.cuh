@@ -37,21 +37,33 @@ __device__ __forceinline__ void move_cached(const Arguments& arguments, int cach
 }
 
 template <int kRows>
-__device__ __forceinline__ void carry_features(const Arguments& arguments, int row, int lane) {
-  const Homes& homes = control().step.homes;
-  const Rowset& features = arguments.models[homes.model].features;
+__device__ __forceinline__ void carry_features(const Arguments& arguments, int model, int row, int place,
+                                               int lane) {
+  const Rowset& features = arguments.models[model].features;
   const int vectors = static_cast<int>(row_pitch(features.columns)) / 8;
   copy_vectors(
-      vectors, lane, [&](int i) { return left_in<unsigned short>(features, homes.model, kRows, row, 8 * i); },
-      [&](int i) {
-        return reinterpret_cast<uint4*>(arguments.trees.carried) + 1LL * homes.place[row] * vectors + i;
-      });
+      vectors, lane, [&](int i) { return left_in<unsigned short>(features, model, kRows, row, 8 * i); },
+      [&](int i) { return reinterpret_cast<uint4*>(arguments.trees.carried) + 1LL * place * vectors + i; });
 }
 
-// This worker's share. Returns whether any worker has one. A warp takes one cache of a row, or its features.
+// A draft's homes are known beforehand, so the last warps fill them while its logits are summed up.
+template <class Kernel>
+__device__ __forceinline__ void keep_draft_rows(const Arguments& arguments, const Thread& thread) {
+  const Step& step = control().step;
+  if (step.model != arguments.trees.rules.carrier + 1 || thread.warp != kWarps - 1) return;
+#pragma unroll 1
+  for (int row = static_cast<int>(gridDim.x - 1 - blockIdx.x); row < step.width;
+       row += static_cast<int>(gridDim.x))
+    carry_features<Kernel::kRows>(arguments, step.model, row,
+                                  arguments.trees.spare_page * kPagePositions + row, thread.lane);
+}
+
+// This worker's share of the target's. Returns whether any worker has one. A warp takes one cache of a row,
+// or its features.
 template <class Kernel>
 __device__ __forceinline__ bool keep_rows(const Arguments& arguments, const Thread& thread) {
   const Homes& homes = control().step.homes;
+  if (homes.model > 0) return false;
   const Rows kept =
       rows_where<Kernel::kRows>(thread.lane, [&](int row) { return homes.place[row] != Homes::kNone; });
   // After a failure, they may be those of any step.
@@ -67,7 +79,7 @@ __device__ __forceinline__ bool keep_rows(const Arguments& arguments, const Thre
     for (; item < items; item += kWarps * workers) {
       if (item >= carries) move_cached(arguments, item - carries, row, thread.lane);
       if constexpr (Kernel::kModels > 1)
-        if (item < carries) carry_features<Kernel::kRows>(arguments, row, thread.lane);
+        if (item < carries) carry_features<Kernel::kRows>(arguments, 0, row, homes.place[row], thread.lane);
     }
     item -= items;
   }

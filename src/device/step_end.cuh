@@ -58,8 +58,12 @@ class StepEnd {
   __device__ __forceinline__ void sample() const {
     wait_for(kArrivals, steps_done_ * gridDim.x);
     if (model() == 0) sum_up_logits<Kernel>(arguments_, thread_, sampled_);
-    if constexpr (Kernel::kModels > 1)
-      if (model() > 0) sum_up_proposals<Kernel>(arguments_, thread_, sampled_);
+    if constexpr (Kernel::kModels > 1) {
+      if (model() > 0) {
+        keep_draft_rows<Kernel>(arguments_, thread_);
+        sum_up_proposals<Kernel>(arguments_, thread_, sampled_);
+      }
+    }
     arrive(kLogitsSummed);
     // From the last worker down, since the first has the token loop to prepare.
     const int workers = static_cast<int>(gridDim.x);

@@ -175,7 +175,8 @@ __device__ __forceinline__ void run_task(AnyBinder binder, Ring& ring) {
   const Task<Body> task(binder);
   Body::Operator::run(task, ring);
   // In a team, the last member has the least to do.
-  if (Body::kPolled && task.member == Body::kMembers - 1) task.clear_twin(binder.steps_done);
+  if (Body::kPolled && task.member == Body::kMembers - 1)
+    task.clear_twin(Body::kHasTrees ? control().runs[Body::kModel] : binder.steps_done);
 }
 
 }  // namespace onekernel::device

@@ -1,6 +1,6 @@
 // The kernel: one block on each SM, for the whole token loop.
 //
-// A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kScoutSlots, kScratchBytes,
+// A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kHasScout, kScratchBytes,
 // kRecordRows and dispatch(), which runs a body by number; and of its logits, kVocabulary (0 if it has none),
 // and Logit; and kModels, kHasTrees and kIsMultiStep.
 #pragma once
@@ -20,44 +20,46 @@ class Worker {
   __device__ __forceinline__ void run() {
     if constexpr (Kernel::kModels == 1) next_.fetch(arguments_, lists_.first_task, Thread().lane);
 #pragma unroll 1
-    for (int steps = 0; start_step<Kernel>(arguments_, steps); ++steps) {
-      steps_done_ = steps;
-      if constexpr (Kernel::kModels > 1) {
-        const int model = control().step.model;
-        lists_ = control().lists[model];
-        steps_done_ = control().runs[model];
-        next_.fetch(arguments_, lists_.first_task, Thread().lane);
-      }
+    for (; start_step<Kernel>(arguments_, steps_done_); ++steps_done_) {
+      if constexpr (Kernel::kModels > 1) next_.fetch(arguments_, lists().first_task, Thread().lane);
 #pragma unroll 1
-      for (int i = 1; i <= lists_.tasks; ++i) run_next(i == lists_.tasks ? 0 : i);
+      for (int i = 1; i <= lists().tasks; ++i) run_next(i == lists().tasks ? 0 : i);
     }
     if (threadIdx.x == 0) control().finished = 1;
   }
 
  private:
+  // These two are of the step's model. With several, registers could not spare the room.
+  [[nodiscard]] __device__ const WorkerRecord& lists() const {
+    return Kernel::kModels > 1 ? control().lists[control().step.model] : lists_;
+  }
+  [[nodiscard]] __device__ int runs() const {
+    return Kernel::kModels > 1 ? control().runs[control().step.model] : steps_done_;
+  }
+
   // Runs the task whose record has been fetched, and fetches that of the worker's task `following`.
   __device__ __forceinline__ void run_next(int following) {
     const Thread thread;
     const Record<Kernel::kRecordRows> record = next_;
-    next_.fetch(arguments_, lists_.first_task + following, thread.lane);
+    next_.fetch(arguments_, lists().first_task + following, thread.lane);
     const int id = record[kTaskWord];
     const int waits = record[kWaitsWord];
     const int signals = record[kSignalsWord];
     const Link* links = arguments_.links + record[kLinksWord];
     if (thread.lane == 0) control().current_task[thread.warp] = id;
     note(arguments_, thread, id, &TraceRecord::started);
-    wait_for_events(arguments_, thread, links, waits, steps_done_);
+    wait_for_events(arguments_, thread, links, waits, runs());
     Kernel::dispatch(record[kBodyWord],
-                     Binder<Record<Kernel::kRecordRows>>{arguments_, record, thread, steps_done_}, ring_);
+                     Binder<Record<Kernel::kRecordRows>>{arguments_, record, thread, runs()}, ring_);
     signal_events(arguments_, thread, links + waits, signals);
     note(arguments_, thread, id, &TraceRecord::finished);
   }
 
   const Arguments& arguments_;
-  WorkerRecord lists_;
+  const WorkerRecord lists_;
   typename Kernel::Ring ring_;
   Record<Kernel::kRecordRows> next_;
-  int steps_done_ = 0;  // by the step's model
+  int steps_done_ = 0;
 };
 
 template <class Kernel>
@@ -97,7 +99,7 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     const bool has_loads = Kernel::kModels > 1 || lists.loads > 0;
     if (role < kFeeders && has_loads) feed_ring<Kernel>(arguments, lists, kFeeders == 1 ? 0 : role);
     if (role == kFeeders) watch(arguments);
-    if constexpr (Kernel::kScoutSlots > 0)
+    if constexpr (Kernel::kHasScout)
       if (role == kFeeders + 1 && has_loads) scout<Kernel>(arguments, lists);
   }
 }

@@ -50,8 +50,8 @@ class StepResults {
       if (branch > 0) return;
       TreeNode& node = forest_.nodes[index];
       if (proposes) node.expanded |= 1 << draft;
-      if (carries || loop_.rules.carrier < 0) node.row = static_cast<unsigned char>(row);
-      if (carries) homes_.place[row] = loop_.spare_place(row);
+      if (loop_.rules.carrier < 0 || (carries && any_proposes())) node.row = static_cast<unsigned char>(row);
+      if (carries && any_proposes()) homes_.place[row] = loop_.spare_place(row);
     });
     forest_.grow(crew_, loop_.work, loop_.rules.nodes, loop_.rows);
   }
@@ -78,6 +78,13 @@ class StepResults {
   }
 
  private:
+  // Else a GPU keeps no features.
+  [[nodiscard]] ONEKERNEL_SHARED bool any_proposes() const {
+    for (int row = step_.width - 1; row >= 0; --row)
+      if (step_.purpose[row] == Purpose::propose) return true;
+    return false;
+  }
+
   ONEKERNEL_SHARED void leave_homeless(int row) const {
     homes_.place[row] = Homes::kNone;
     homes_.is_moved[row] = false;
