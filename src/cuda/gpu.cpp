@@ -75,6 +75,7 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
   const std::string batch_source = plan.batch.exists() ? generate_source(plan, kBatchWidth) : "";
   auto steps = start(kernel.source);
   std::vector<std::future<Compiled>> wide;
+  wide.reserve(plan.models());
   for (int model = 0; model < plan.models(); ++model)
     wide.push_back(
         start(plan.model(model).wide.stages.empty() ? "" : generate_wide_source(plan.model(model))));

@@ -1,5 +1,6 @@
 // The pages of the KV cache. A page that is being written has one user. A full one can be published under
-// what it holds; then any number may read it, and it is kept after them until its room is needed.
+// what it holds; then any number may read it, and it is kept after them until its room is needed. Any of
+// them may fill in what the drafts' caches lack there.
 #pragma once
 
 #include <array>

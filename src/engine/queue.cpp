@@ -40,6 +40,7 @@ Queue::~Queue() {
 std::int64_t Queue::submit(std::span<const std::int32_t> prompt, const SamplingParams& params, bool masked) {
   Job job = state_->engine->job_for(prompt, params);
   job.sampling.masked = masked ? 1 : 0;
+  if (masked) job.drafting = Drafting::never;
   const std::scoped_lock lock(state_->checked().mutex);
   const std::int64_t request = state_->engine->runner->submit(std::move(job), state_->inbox);
   state_->open[request] = {.is_masked = masked, .needs_mask = masked};

@@ -25,7 +25,8 @@ struct TreeNode {
   unsigned char depth;
   unsigned char deepest;   // that its tree may grow
   unsigned char expanded;  // a bit for each draft that has offered its children
-  unsigned char row;       // in the last step of the carrier, or else of the first draft
+  unsigned char row;       // in the last draft's step that ran it
+  unsigned char features;  // the row whose spare place has the carrier's for it
 };
 
 // A bit for each.

@@ -50,8 +50,10 @@ class StepResults {
       if (branch > 0) return;
       TreeNode& node = forest_.nodes[index];
       if (proposes) node.expanded |= 1 << draft;
-      if (loop_.rules.carrier < 0 || (carries && any_proposes())) node.row = static_cast<unsigned char>(row);
-      if (carries && any_proposes()) homes_.place[row] = loop_.spare_place(row);
+      node.row = static_cast<unsigned char>(row);
+      if (!carries || !any_proposes()) return;
+      node.features = node.row;
+      homes_.place[row] = loop_.spare_place(row);
     });
     forest_.grow(crew_, loop_.work, loop_.rules.nodes, loop_.rows);
   }

@@ -60,7 +60,7 @@ class StepMaker {
     bool adapts = false;
     for (; seats != 0; seats &= seats - 1) {
       const int seat = lowest_bit(seats);
-      if (position_of(seat) + 1 >= rules_.positions) continue;
+      if (position_of(seat) + 1 >= rules_.positions || (reading_ == 0 && !is_worth_it(seat))) continue;
       if (round_.drafting[seat] == Drafting::always) return rules_.depth;
       adapts |= round_.drafting[seat] == Drafting::adaptive;
     }
@@ -81,10 +81,22 @@ class StepMaker {
       int rows = 0;
       for (Seats left = round_.seats; left != 0; left &= left - 1) {
         const int own = missing(draft, lowest_bit(left));
-        if (own > kMaxWidth || (rows += own) > loop_.rows) return draft;
+        rows += own;
+        if (own > kMaxWidth || rows > loop_.rows) return draft;
       }
     }
     return -1;
+  }
+
+  // All sequences wait while a draft catches up, so that must take less than half of what is left to save.
+  [[nodiscard]] ONEKERNEL_SHARED bool is_worth_it(int index) const {
+    if (rules_.drafts == 0 || round_.drafting[index] == Drafting::always || missing(0, index) <= kMaxWidth)
+      return true;
+    const Seat& seat = loop_.batch.seats[index];
+    const int sequences = count_bits(decoding_);
+    return static_cast<float>(missing(0, index)) * static_cast<float>(2 * sequences) *
+               round_.pacer.row_time <=
+           static_cast<float>(seat.end - seat.known) * round_.pacer.times_of(sequences).plain;
   }
 
   // Between rounds: begins one, unless the target is to go on alone or a draft must catch up first.
@@ -92,6 +104,7 @@ class StepMaker {
     if (round_.promised == Round::kAnyModel) round_.next_depth = reading_ == 0 ? depth_for(decoding_) : 0;
     Seats able = 0;
     Seats growing = 0;
+    int depth = 0;
     for (Seats left = round_.next_depth > 0 ? decoding_ : 0; left != 0; left &= left - 1) {
       const int index = lowest_bit(left);
       const Seat& seat = loop_.batch.seats[index];
@@ -99,7 +112,10 @@ class StepMaker {
           seat.position >= rules_.positions)
         continue;
       able |= Seats{1} << index;
-      if (deepest(index) > 0) growing |= Seats{1} << index;
+      if (deepest(index) <= 0 || !is_worth_it(index)) continue;
+      growing |= Seats{1} << index;
+      const int own = round_.drafting[index] == Drafting::always ? round_.next_depth : deepest(index);
+      depth = own > depth ? own : depth;
     }
     const bool is_wanted = growing != 0 && reading_ == 0 && has_room();
     if (!is_wanted) round_.next_depth = 0;
@@ -109,7 +125,7 @@ class StepMaker {
     if (round_.promised == Round::kAnyModel) round_.promised = needed;
     if (!is_wanted || behind >= 0 || round_.promised != needed) return;
 
-    round_.depth = round_.next_depth;
+    round_.depth = depth;
     round_.passes = 0;
     // Those that grow come first.
     for (Seats left = growing; left != 0; left &= left - 1)

@@ -83,7 +83,7 @@ class TreeRows {
       return;
     }
     step_.purpose[row] = proposes ? Purpose::propose : Purpose::none;
-    if (carries_ && node.depth > 0) step_.carry[row] = loop_.spare_place(forest_.nodes[node.parent].row);
+    if (carries_ && node.depth > 0) step_.carry[row] = loop_.spare_place(forest_.nodes[node.parent].features);
     loop_.round.node_of[row] = static_cast<unsigned char>(index);
   }
 
