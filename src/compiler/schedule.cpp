@@ -19,7 +19,7 @@ int scout_slots_of(const Plan& plan) {
   std::int64_t excess = 0;
   for (const Worker& worker : plan.workers)
     for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;
-  return excess > 0 ? 9 : 0;
+  return excess > 0 ? 12 : 0;
 }
 
 Load load_of(const Plan& plan, int index) {

@@ -49,13 +49,8 @@ struct alignas(16) LoadRecord {
   unsigned offset;  // in units of kOffsetUnit
   unsigned tiles;
   unsigned tile_bytes;
-  // A byte each, from the lowest: its queue depth; kAheadDepth for a step of several rows; its scout's slots.
-  unsigned depths;
+  unsigned depths;  // its queue depth in the low half, and its scout's slots in the high one
 };
-
-// The most copies in flight for a feeder whose tasks have slots to go on with. That nearly fills the memory's
-// queues, and leaves the rest to the workers that the others are waiting for.
-constexpr int kAheadDepth = 2;
 
 struct WorkerRecord {
   int first_task;

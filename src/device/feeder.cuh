@@ -37,10 +37,7 @@ class LoadCursor {
            static_cast<unsigned long long>(tile_ + tile) * load_.tile_bytes + along_;
   }
   [[nodiscard]] __device__ unsigned bytes() const { return min(load_.tile_bytes - along_, Ring::kTileBytes); }
-  [[nodiscard]] __device__ int queue_depth() const { return static_cast<int>(load_.depths & 0xFF); }
-  [[nodiscard]] __device__ int ahead_depth() const {
-    return control().step.width > 1 ? static_cast<int>(load_.depths >> 8 & 0xFF) : kAheadDepth;
-  }
+  [[nodiscard]] __device__ int queue_depth() const { return static_cast<int>(load_.depths & 0xFFFF); }
   [[nodiscard]] __device__ int scout_slots() const { return static_cast<int>(load_.depths >> 16); }
 
   __device__ void advance(const Arguments& arguments, const WorkerRecord& worker) {
@@ -94,6 +91,10 @@ class LoadCursor {
   unsigned along_ = 0;
 };
 
+// The most copies in flight for a feeder whose tasks have slots to go on with. That nearly fills the memory's
+// queues, and leaves the rest to the workers that the others are waiting for.
+constexpr int kAheadDepth = 2;
+
 // One thread, until the tasks have finished. Feeders take the slots in turn. Going round its own, `read` is
 // the first that the tasks have not handed back, `landing` the first whose copy is in flight, and `head` the
 // next to fill.
@@ -115,7 +116,7 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
   skip(feeder);
   while (!control().finished) {
     const bool is_full = taken == Kernel::kSlots / Ring::kFeeders;
-    if (taken < next.queue_depth() || (!is_full && in_flight < next.ahead_depth())) {
+    if (taken < next.queue_depth() || (!is_full && in_flight < kAheadDepth)) {
       next.copy(arguments, head);
       ++in_flight;
       ++taken;

@@ -213,7 +213,7 @@ Json open_config(const std::filesystem::path& folder) {
 }
 
 std::optional<Json> sign_of_draft_head(const Json& config) {
-  if (const Json classes = config["architectures"]; classes.is_set())
+  if (Json classes = config["architectures"]; classes.is_set())
     for (const Json& item : classes.items(kMaxListLength))
       if (item.string().find("Eagle3") != std::string::npos) return classes;
   // The first heads call themselves LlamaForCausalLM.

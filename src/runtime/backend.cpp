@@ -185,14 +185,15 @@ bool Backend::start() {
   if (!chunk_ && !loop_has_work()) return false;
   ++launches_;
   if (chunk_) {
-    const int first = tenants_[chunk_->seat].cached;
-    const std::span tokens(mail_.tokens_of(chunk_->seat), chunk_->end + 1);
-    const std::span pages(mail_.pages + mail_.pages_at(chunk_->seat), ceil_div(chunk_->end, kPagePositions));
-    start_chunk(first, tokens.subspan(first, chunk_->end - first), pages);
-    const Sequence& sequence = mail_.box->sequences[chunk_->seat];
-    chunk_->drafted = sequence.drafting == Drafting::never
-                          ? sequence.drafted
-                          : add_draft_chunks({sequence.drafted, chunk_->end}, tokens, pages);
+    Chunk& chunk = *chunk_;
+    const int first = tenants_[chunk.seat].cached;
+    const std::span tokens(mail_.tokens_of(chunk.seat), chunk.end + 1);
+    const std::span pages(mail_.pages + mail_.pages_at(chunk.seat), ceil_div(chunk.end, kPagePositions));
+    start_chunk(first, tokens.subspan(first, chunk.end - first), pages);
+    const Sequence& sequence = mail_.box->sequences[chunk.seat];
+    chunk.drafted = sequence.drafting == Drafting::never
+                        ? sequence.drafted
+                        : add_draft_chunks({sequence.drafted, chunk.end}, tokens, pages);
   } else {
     state_.version &= ~HostState::kHalt;
     publish(mail_.box->host, state_);

@@ -1,5 +1,6 @@
 #include "backend/subjects.h"
 
+#include "base/check.h"
 #include "compiler/compile.h"
 #include "cpu/cpu_backend.h"
 #include "cuda/cuda_backend.h"
@@ -55,8 +56,8 @@ Graph odd_graph() {
   constexpr DType kType = DType::float16;
   constexpr std::int64_t kIds = 139;
   Graph graph;
-  const auto weight = [&](Dims dims) {
-    return graph.weight(fmt::format("odd{}", graph.size()), std::move(dims), kType);
+  const auto weight = [&](const Dims& dims) {
+    return graph.weight(fmt::format("odd{}", graph.size()), dims, kType);
   };
   const auto linear = [&](Value x, std::int64_t rows) {
     const Value product = graph.matmul(x, weight({rows, graph[x].type.columns()}));
