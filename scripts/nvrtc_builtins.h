@@ -52,7 +52,9 @@ T __shfl_up_sync(unsigned, T, int, int = 32);
 template <class T, class U>
 T atomicAdd(T*, U);
 unsigned atomicOr(unsigned*, unsigned), __ballot_sync(unsigned, int);
-int __ffs(int), __ffsll(long long), __popc(unsigned), __float_as_int(float);
+int atomicMax(int*, int);
+int __ffs(int), __ffsll(long long), __popc(unsigned), __popcll(unsigned long long), __clz(int),
+    __clzll(long long), __float_as_int(float);
 float nextafterf(float, float), __logf(float);
 int __all_sync(unsigned, int), __any_sync(unsigned, int);
 void __syncwarp(unsigned = ~0U), __nanosleep(unsigned);

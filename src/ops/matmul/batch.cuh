@@ -5,6 +5,7 @@
 // stands, the stage's tasks first work out a token each, and meet.
 #pragma once
 
+#include "device/ring.cuh"
 #include "ops/matmul/input.cuh"
 
 namespace onekernel::device {
