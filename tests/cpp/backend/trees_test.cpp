@@ -180,5 +180,43 @@ TEST_P(WithTrees, MultiStepSamplingKeepsTheTargetsDistribution) {
   }
 }
 
+// The context ends two tokens past the root, so the later passes renumber the rows and propose nothing.
+TEST_P(WithTrees, MultiStepSamplingIsExactWithADraftThatCarriesFeatures) {
+  if (GetParam() == Device::gpu && !is_real_gpu()) GTEST_SKIP() << "the emulator is too slow for the counts";
+  constexpr int kIds = 3;
+  constexpr int kSequences = kIds * kIds * kIds;
+  TreeSubject subject = tree_subjects().carrying;
+  subject.is_multi_step = true;
+  const auto backend = make(subject, {.depth = 3, .branches = 2, .positions = 6}, {2});
+  std::vector<float> table(std::size_t{kCarryingIds} * kCarryingIds);
+  SeededWeights(subject.target, kTargetSeed)
+      .read("table", 0, DType::float32, std::as_writable_bytes(std::span(table)));
+
+  const Job job{.prompt = {7, 8, 9},
+                .new_tokens = 3,
+                .sampling = {.temperature = 2},
+                .biases = {{0, 100}, {1, 100}, {2, 100}},
+                .drafting = Drafting::always};
+  std::vector<double> exact(kSequences, 1);
+  for (int sequence = 0; sequence < kSequences; ++sequence) {
+    std::vector<int> tokens = job.prompt;
+    for (int unit = kIds * kIds; unit > 0; unit /= kIds) {
+      const int seen = std::min(count_of(tokens), 4);
+      std::vector<float> logits(kIds);
+      for (const int token : std::span(tokens).last(seen))
+        for (int id = 0; id < kIds; ++id)
+          logits[id] += table[token * kCarryingIds + id] * 4 / static_cast<float>(seen);
+      exact[sequence] *=
+          exact_probabilities(logits, job.sampling)[tokens.emplace_back(sequence / unit % kIds)];
+    }
+  }
+  std::vector<Job> jobs(12'000, job);
+  for (int i = 0; i < count_of(jobs); ++i) jobs[i].sampling.seed = i;
+  std::vector<int> counts(kSequences);
+  for (const Result& result : run_jobs(*backend, kCarryingIds, jobs, {.seats = 1, .pages = kPages}))
+    ++counts.at((result.tokens.at(0) * kIds + result.tokens.at(1)) * kIds + result.tokens.at(2));
+  EXPECT_TRUE(follows(counts, exact));
+}
+
 }  // namespace
 }  // namespace onekernel::testing
