@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -57,8 +58,14 @@ constexpr int arity(Math math) { return math < Math::add || math == Math::log ? 
 
 enum class Reduction : std::uint8_t { sum, max };
 
-// What a step knows about each of its tokens. The last is for Graph::carried.
-enum class TokenField : std::uint8_t { id, position, carry };
+// What a step knows about each of its tokens.
+enum class TokenField : std::uint8_t {
+  id,
+  position,
+  carry,   // for Graph::carried
+  given,   // how many tokens its sequence had when it last took a seat
+  expert,  // for Graph::experts, and no input
+};
 
 // The primitives. Graph's methods say what each computes.
 namespace prim {
@@ -99,11 +106,16 @@ struct View {
   Dims strides;
   std::int64_t offset;
 };
+struct Route {
+  bool normalise;
+};
+struct Experts {};
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Weight, prim::Constant, prim::Elementwise, prim::Cast,
-                               prim::Reshape, prim::Transpose, prim::Slice, prim::Concat, prim::Reduce,
-                               prim::Gather, prim::Matmul, prim::Attention, prim::Argmax, prim::View>;
+using Primitive =
+    std::variant<prim::Input, prim::Weight, prim::Constant, prim::Elementwise, prim::Cast, prim::Reshape,
+                 prim::Transpose, prim::Slice, prim::Concat, prim::Reduce, prim::Gather, prim::Matmul,
+                 prim::Attention, prim::Argmax, prim::View, prim::Route, prim::Experts>;
 
 struct Node {
   Primitive primitive;
@@ -139,7 +151,7 @@ class Graph {
   Value cast(Value x, DType dtype);
 
   Value reshape(Value x, Dims dims);
-  // Swaps the two axes of a matrix that is not per token.
+  // Swaps the last two axes of a matrix, or of a stack of them, that is not per token.
   Value transpose(Value x);
   Value slice(Value x, int axis, std::int64_t begin, std::int64_t end);
   Value concat(const std::vector<Value>& parts, int axis);
@@ -160,10 +172,22 @@ class Graph {
   Value matmul(Value x, Value matrix);
   // Causal attention of q [tokens, heads, size] over k and v [tokens, kv heads, size] of this and earlier
   // steps, which a paged cache keeps. All three are rounded to v's dtype. With a window, position p sees
-  // positions above p - window. With a soft cap c, a scaled score s becomes c tanh(s / c).
-  Value attention(Value q, Value k, Value v, float scale, std::int64_t window = 0, float soft_cap = 0);
+  // positions above p - window. With a soft cap c, a scaled score s becomes c tanh(s / c). `sinks`
+  // [heads], which is not per token, gives each head's softmax one more score, whose value is zero.
+  Value attention(Value q, Value k, Value v, float scale, std::int64_t window = 0, float soft_cap = 0,
+                  std::optional<Value> sinks = std::nullopt);
   // int32 [tokens, 1]: the first largest column of x [tokens, N]. NaN counts as largest.
   Value argmax(Value x);
+
+  // float32 [tokens, 2, k]: the columns of the k largest of scores [tokens, experts], in argmax's order, and
+  // then those scores. With `normalise`, they are divided by their sum.
+  Value route(Value scores, int k, bool normalise);
+  // [tokens, k, N]: a matmul with each matrix that `route` has chosen, plus that row of biases [experts, N].
+  // x is [tokens, K], or [tokens, k, K] with a row for each choice. `matrices` is [experts, N, K]: a weight,
+  // a transposed weight or a reshaped matrix.
+  Value experts(Value x, Value route, Value matrices, std::optional<Value> biases = std::nullopt);
+  // [tokens, N]: the rows of y [tokens, k, N] times their scores in `route`, added up in that order.
+  Value combine(Value y, Value route);
 
   // Makes a per-token value readable after a step.
   void output(const std::string& name, Value x);

@@ -10,7 +10,9 @@
 namespace onekernel {
 namespace {
 
-bool has_epilogue(const Node& node) { return node.as<prim::Matmul>() || node.as<prim::Attention>(); }
+bool has_epilogue(const Node& node) {
+  return node.as<prim::Matmul>() || node.as<prim::Attention>() || node.as<prim::Experts>();
+}
 
 // For each value, the last anchor that it depends on. It can only be in that one's epilogue.
 std::vector<Value> last_anchors(const Graph& graph) {
@@ -22,12 +24,31 @@ std::vector<Value> last_anchors(const Graph& graph) {
   return last;
 }
 
+// Whether an arm takes each choice's part of `columns` to that choice's results, and all in the same way.
+bool keeps_choices_apart(const Type& results, const IndexMap& arm, std::int64_t columns) {
+  const std::int64_t choices = results.dims[0];
+  const std::int64_t rows = results.dims[1];
+  if (arm.chain.empty() && columns == results.columns()) return true;
+  if (columns % choices != 0) return false;
+  const std::int64_t each = columns / choices;
+  for (std::int64_t column = 0; column < each; ++column) {
+    const std::int64_t row = arm(column);
+    if (row >= rows) return false;
+    for (std::int64_t choice = 1; choice < choices; ++choice)
+      if (arm(choice * each + column) != choice * rows + row) return false;
+  }
+  return true;
+}
+
 // Whether the anchor can give `columns` output columns the results that `arms` name. A matmul can reorder
 // its rows to bring them together, but must not read a row twice.
 bool can_serve(const Node& anchor, const std::vector<IndexMap>& arms, std::int64_t columns) {
   if (anchor.as<prim::Attention>())
     return arms == std::vector{IndexMap{}} && columns == anchor.type.columns();
-  return count_of(arms) * columns <= anchor.type.columns();
+  const auto suits = [&](const IndexMap& arm) {
+    return !anchor.as<prim::Experts>() || keeps_choices_apart(anchor.type, arm, columns);
+  };
+  return count_of(arms) * columns <= anchor.type.columns() && std::ranges::all_of(arms, suits);
 }
 
 Value epilogue_end(const Graph& graph, const Uses& uses, const std::vector<Value>& last_anchor,
@@ -87,7 +108,7 @@ Cuts choose_cuts(const Graph& graph) {
     if (!users.empty() &&
         std::ranges::all_of(users, [&](Value user) { return home[user] == home[users[0]]; }))
       home[value] = home[users[0]];
-    if (uses.is_output[value] || graph[value].as<prim::Argmax>() ||
+    if (uses.is_output[value] || graph[value].as<prim::Argmax>() || graph[value].as<prim::Route>() ||
         (home[value] == kSeveral && worth_storing(graph, graph[value])))
       cuts.emplace(value, kNoAnchor);
     if (cuts.contains(value)) home[value] = value;

@@ -9,11 +9,11 @@ namespace onekernel {
 
 inline constexpr Value kNoAnchor = -1;
 
-// Each stored value, with the matmul or attention whose epilogue ends in it, or kNoAnchor.
+// Each stored value, with the anchor whose epilogue ends in it, or kNoAnchor.
 using Cuts = std::map<Value, Value>;
 
 // An anchor's epilogue reaches as far as all uses of its result still flow through one value. Besides, a
-// value is stored if it is an output or an argmax, or if several stages would compute it.
+// value is stored if it is an output, an argmax or a route, or if several stages would compute it.
 Cuts choose_cuts(const Graph& graph);
 
 }  // namespace onekernel

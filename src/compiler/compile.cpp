@@ -12,10 +12,12 @@ namespace onekernel {
 
 Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning) {
   Graph rewritten = fold_constants(graph);
+  rewritten = copy_norms(rewritten);
   rewritten = merge_matmuls(rewritten);
   rewritten = hoist_scales(rewritten);
 
   Plan plan{.target = target, .program = fuse(rewritten)};
+  plan.has_routes = has_routes(plan.program);
   fit_target(plan);
   lay_out(plan, pages, tuning);
   tile(plan);

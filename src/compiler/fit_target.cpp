@@ -16,6 +16,14 @@ void check_gpu_runs(const Stage& stage, const Body& body) {
     require(attention->head_size % 4 == 0 && attention->head_size <= kLargestHead,
             "{}: the GPU takes head sizes that are a multiple of 4 up to {}, not {}", stage.name,
             kLargestHead, attention->head_size);
+  if (const auto* route = std::get_if<ops::Route>(&body.anchor))
+    require(route->experts <= kMaxExperts && route->chosen <= kMaxChosen,
+            "{}: the GPU chooses up to {} of up to {} experts, not {} of {}", stage.name, kMaxChosen,
+            kMaxExperts, route->chosen, route->experts);
+  if (const auto* experts = std::get_if<ops::Experts>(&body.anchor))
+    require(experts->columns % kTileRows == 0 && experts->depth % kTileRows == 0,
+            "{}: the GPU takes experts whose sizes are multiples of {}, not {} by {}", stage.name, kTileRows,
+            experts->columns, experts->depth);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ int FormulaWriter::write(Value value, const IndexMap& index) {
 
 int FormulaWriter::write_new(Value value, const IndexMap& index) {
   const Node& node = scope_.graph[value];
-  if (value == scope_.anchor) return add(term::Result{intern(scope_.arms, index)});
+  if (value == scope_.anchor) return write_result(node, index);
   if (value == scope_.stored || !scope_.cuts.contains(value)) {
     if (is_pointwise(node)) return write_pointwise(node, index);
     if (const auto* input = node.as<prim::Input>()) return add(term::Field{input->field});
@@ -48,6 +48,14 @@ int FormulaWriter::write_new(Value value, const IndexMap& index) {
         return add(term::Stat{*stat});
   }
   return add(term::Read{scope_.operand_of(value), index, std::nullopt});
+}
+
+int FormulaWriter::write_result(const Node& anchor, const IndexMap& index) {
+  const int result = add(term::Result{intern(scope_.arms, index)});
+  if (!anchor.as<prim::Experts>() || anchor.inputs.size() < 4) return result;
+  const int bias = add(term::Read{scope_.operand_of(scope_.anchor),
+                                  index.then({0, {{.modulus = anchor.type.dims[1]}}}), TokenField::expert});
+  return add(term::Apply{Math::add, result, bias});
 }
 
 int FormulaWriter::write_pointwise(const Node& node, const IndexMap& index) {

@@ -18,7 +18,8 @@ struct StageScope {
   const Cuts& cuts;
   Value stored;  // the value that this stage stores
   Value anchor;
-  // The stage's operand for a stored value, a weight, a constant, a gather's matrix or a reduction.
+  // The stage's operand for a stored value, a weight, a constant, a gather's matrix or a reduction. For
+  // the anchor, it is its experts' biases.
   std::function<int(Value)> operand_of;
   std::vector<IndexMap> arms;  // from output columns to the anchor's, as the epilogue comes to need them
 };
@@ -37,6 +38,7 @@ class FormulaWriter {
  private:
   int write(Value value, const IndexMap& index);
   int write_new(Value value, const IndexMap& index);
+  int write_result(const Node& anchor, const IndexMap& index);
   int write_pointwise(const Node& node, const IndexMap& index);
   std::optional<int> stat_for(Value reduce, const IndexMap& index);
   int add(Term term);

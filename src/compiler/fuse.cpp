@@ -1,6 +1,7 @@
 #include "compiler/fuse.h"
 
 #include <limits>
+#include <utility>
 
 #include "base/check.h"
 #include "base/util.h"
@@ -13,13 +14,16 @@ namespace {
 
 void collect_pieces(const Graph& graph, Value matrix, std::vector<Piece>& pieces) {
   const Node& node = graph[matrix];
-  if (node.as<prim::Concat>()) {
+  if (node.as<prim::Concat>() || node.as<prim::Reshape>()) {
     for (const Value part : node.inputs) collect_pieces(graph, part, pieces);
     return;
   }
   const bool transposed = node.as<prim::Transpose>() != nullptr;
   const Node& weight = transposed ? graph[node.inputs[0]] : node;
-  pieces.push_back({weight.as<prim::Weight>()->name, node.type.dims[0], transposed});
+  const Dims& dims = node.type.dims;
+  const std::int64_t rows = dims[dims.size() - 2];
+  for (std::int64_t first = 0; first < node.type.columns(); first += rows * dims.back())
+    pieces.push_back({weight.as<prim::Weight>()->name, rows, transposed, first});
 }
 
 Formula just(Term term, std::int64_t columns) { return {.columns = columns, .terms = {std::move(term)}}; }
@@ -43,10 +47,14 @@ class Fuser {
     const Node& main = graph_[anchor == kNoAnchor ? value : anchor];
     Stage stage{.name =
                     main.scope.empty() ? fmt::format("{}{}", name_of(main.primitive), value) : main.scope};
-    StageScope scope{graph_, cuts_, value, anchor,
-                     [&](Value operand) { return intern(stage.operands, tensor_of(operand, value)); }};
+    StageScope scope{graph_, cuts_, value, anchor, [&](Value operand) {
+                       return intern(stage.operands,
+                                     operand == anchor ? biases(main) : tensor_of(operand, value));
+                     }};
     Body body = main.as<prim::Matmul>()      ? matmul_body(scope, stage)
                 : main.as<prim::Attention>() ? attention_body(scope, stage)
+                : main.as<prim::Experts>()   ? experts_body(scope, stage)
+                : main.as<prim::Route>()     ? route_body(scope)
                 : main.as<prim::Reduce>()    ? reduce_body(scope)
                 : main.as<prim::Argmax>()    ? argmax_body(scope, stage)
                                              : Body{ops::Map{}, {}, epilogue(scope)};
@@ -99,13 +107,23 @@ class Fuser {
     return matrix(gather.inputs[0], {IndexMap{}}, rows);
   }
 
+  int biases(const Node& experts) {
+    return matrix(experts.inputs[3], {IndexMap{}}, graph_[experts.inputs[3]].type.dims[0]);
+  }
+
+  // In a stack, each matrix has that many rows.
   int matrix(Value value, std::vector<IndexMap> arms, std::int64_t rows) {
     const Type& type = graph_[value].type;
     Tensor tensor{.role = Role::matrix,
                   .dtype = type.dtype,
-                  .columns = type.dims[1],
+                  .columns = type.dims.back(),
                   .rows = rows,
                   .arms = std::move(arms)};
+    if (type.dims.size() == 3) {
+      tensor.experts = static_cast<int>(type.dims[0]);
+      tensor.expert_rows = rows;
+      tensor.rows = tensor.experts * round_up(rows, kTileRows);
+    }
     collect_pieces(graph_, value, tensor.pieces);
     tensor.name = tensor.pieces.front().weight;
     return intern(program_.tensors, std::move(tensor));
@@ -137,6 +155,37 @@ class Fuser {
             .anchor_dtype = node.type.dtype};
   }
 
+  Body experts_body(StageScope& scope, Stage& stage) {
+    const Node& node = graph_[scope.anchor];
+    const Dims& input = graph_[node.inputs[0]].type.dims;
+    const std::int64_t chosen = node.type.dims[0];
+    Body body{.prologues = {prologue(scope, node.inputs[0], input.back())}, .anchor_dtype = node.type.dtype};
+    body.prologues.push_back(just(term::Read{scope.operand_of(node.inputs[1]), {}, std::nullopt}, chosen));
+    body.epilogue = epilogue(scope);
+    const std::int64_t columns = body.epilogue.columns / chosen;
+    const int arms = count_of(scope.arms);
+    stage.matrix = matrix(node.inputs[2], scope.arms, columns * arms);
+    stage.route = activation(node.inputs[1]);
+    // By now, all stages before this one have been added.
+    body.anchor = ops::Experts{.experts = program_.tensors[stage.matrix].experts,
+                               .chosen = static_cast<int>(chosen),
+                               .depth = input.back(),
+                               .columns = columns,
+                               .arms = arms,
+                               .shares_input = input.size() == 1,
+                               .opens_route = std::exchange(last_route_, stage.route) != stage.route};
+    return body;
+  }
+
+  Body route_body(StageScope& scope) {
+    const Node& node = graph_[scope.stored];
+    const std::int64_t experts = graph_[node.inputs[0]].type.columns();
+    return {ops::Route{static_cast<int>(experts), static_cast<int>(node.type.dims[1]),
+                       node.as<prim::Route>()->normalise},
+            {prologue(scope, node.inputs[0], experts)},
+            just(term::Result{0}, node.type.columns())};
+  }
+
   Body attention_body(StageScope& scope, Stage& stage) {
     const Node& node = graph_[scope.anchor];
     const ops::Attention attention{.heads = static_cast<int>(node.type.dims[0]),
@@ -144,7 +193,8 @@ class Fuser {
                                    .head_size = static_cast<int>(node.type.dims[1]),
                                    .scale = node.as<prim::Attention>()->scale,
                                    .window = node.as<prim::Attention>()->window,
-                                   .soft_cap = node.as<prim::Attention>()->soft_cap};
+                                   .soft_cap = node.as<prim::Attention>()->soft_cap,
+                                   .has_sinks = node.inputs.size() > 3};
     Body body{.anchor = attention, .anchor_dtype = node.type.dtype};
     for (const Value input : node.inputs)
       body.prologues.push_back(prologue(scope, input, attention.head_size));
@@ -182,6 +232,7 @@ class Fuser {
   Cuts cuts_;
   Program program_;
   std::map<Value, int> activations_;
+  int last_route_ = -1;
 };
 
 }  // namespace

@@ -52,9 +52,13 @@ void check_draft(const Plan& plan, const Plan& draft) {
 void share_ring(Plan& plan) {
   if (!plan.target.is_gpu()) return;
   int scratch = kTreeScratchBytes;
-  for (int model = 0; model < plan.models(); ++model)
+  for (int model = 0; model < plan.models(); ++model) {
     scratch = std::max(scratch, plan.model(model).scratch_bytes);
+    plan.has_routes |= plan.model(model).has_routes;
+  }
   const auto refit = [&](Plan& own) {
+    own.has_routes = plan.has_routes;
+    if (own.has_routes) own.scout_slots = 0;
     fit_target(own, scratch);
     for (Worker& worker : own.workers)
       for (Load& load : worker.loads) load.queue_depth = std::min(load.queue_depth, own.ring_slots);

@@ -10,7 +10,8 @@ void plan_batch(Plan& plan) {
   constexpr std::int64_t kLine = 256;
   if (!plan.target.is_gpu()) return;
   const Program& program = plan.program;
-  BatchPlan batch{.scratch_bytes = std::max(plan.scratch_bytes, kBatchScratchBytes),
+  BatchPlan batch{.scratch_bytes = std::max(plan.scratch_bytes,
+                                            kBatchScratchBytes + (plan.has_routes ? kChoicesBytes : 0)),
                   .offsets = std::vector<std::int64_t>(program.tensors.size(), -1)};
   batch.ring_slots = std::min((plan.target.shared_bytes - batch.shared_bytes()) / kBatchSlotBytes, kMaxSlots);
   batch.ring_slots -= batch.ring_slots % kBatchFeeders;
@@ -21,6 +22,8 @@ void plan_batch(Plan& plan) {
     batch.staged_offset = std::max(batch.staged_offset, round_up(kBatchWidth * exchange_bytes(body), kLine));
     if (const auto* matmul = std::get_if<ops::Matmul>(&body.anchor))
       deepest = std::max(deepest, matmul->depth);
+    if (const auto* experts = std::get_if<ops::Experts>(&body.anchor))
+      deepest = std::max<std::int64_t>(deepest, experts->chosen * padded_depth(experts->depth));
   }
   batch.bytes = batch.staged_offset + kBatchWidth * (2 * row_pitch(deepest) + std::int64_t{4} * kMaxStats);
   for (const Stage& stage : program.stages) {

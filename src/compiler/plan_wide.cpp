@@ -1,6 +1,7 @@
 // Chooses the stages that a prompt needs, and gives their activations memory.
 #include <map>
 
+#include "base/check.h"
 #include "base/util.h"
 #include "compiler/passes.h"
 #include "onekernel/model.h"
@@ -10,13 +11,18 @@ namespace {
 
 constexpr std::int64_t kAlignment = 1024;
 
-// The bytes that a stage stages for each token, or nothing if the wide kernel lacks its operator.
-std::optional<std::int64_t> staged_bytes(const Anchor& anchor) {
+// The bytes that a stage stages for so many tokens, or nothing if the wide kernel lacks its operator.
+std::optional<std::int64_t> staged_bytes(const Anchor& anchor, int rows) {
   using Bytes = std::optional<std::int64_t>;
   return std::visit(
       Match{[](const ops::Map&) -> Bytes { return 0; }, [](const ops::Reduce&) -> Bytes { return 0; },
-            [](const ops::Matmul& op) -> Bytes { return 2 * row_pitch(op.depth); },
-            [](const ops::Attention& op) -> Bytes { return 2 * row_pitch(op.head_size) * op.heads; },
+            [](const ops::Route&) -> Bytes { return 0; },
+            [&](const ops::Matmul& op) -> Bytes { return 2 * row_pitch(op.depth) * rows; },
+            // Each row also has the choice that it is for.
+            [&](const ops::Experts& op) -> Bytes {
+              return (2 * row_pitch(op.depth) + 4) * wide_expert_rows(rows, op.experts, op.chosen);
+            },
+            [&](const ops::Attention& op) -> Bytes { return 2 * row_pitch(op.head_size) * op.heads * rows; },
             [](const auto&) -> Bytes { return std::nullopt; }},
       anchor);
 }
@@ -39,6 +45,8 @@ void plan_wide(Plan& plan, const Tuning& tuning) {
   const Program& program = plan.program;
   WidePlan wide{.rows = static_cast<int>(round_up(tuning.wide_rows, kWidePatchTokens)),
                 .offsets = std::vector<std::int64_t>(program.tensors.size(), -1)};
+  // It counts an expert's tokens in 16 bits.
+  require(!plan.has_routes || wide.rows < 1 << 16, "experts cannot have chunks of {} tokens", wide.rows);
   std::vector<int> last_reader(program.tensors.size(), -1);
   // A draft reads a target's features later.
   if (program.carried < 0 && program.outputs.contains(kFeatures))
@@ -48,7 +56,7 @@ void plan_wide(Plan& plan, const Tuning& tuning) {
     const Stage& stage = program.stages[index];
     const bool is_read = last_reader[stage.output] >= 0;
     if (!is_read && stage.cache < 0) continue;
-    const std::optional<std::int64_t> staged = staged_bytes(program.bodies[stage.body].anchor);
+    const std::optional<std::int64_t> staged = staged_bytes(program.bodies[stage.body].anchor, wide.rows);
     if (!staged) return;
     most_staged = std::max(most_staged, *staged);
     wide.stages.insert(wide.stages.begin(), {index, !is_read});
@@ -70,7 +78,7 @@ void plan_wide(Plan& plan, const Tuning& tuning) {
       if (last_reader[operand] == index) used.erase(wide.offsets[operand]);
   }
   wide.staged_offset = wide.stats_offset + std::int64_t{wide.rows} * kMaxStats * 4;
-  wide.bytes = wide.staged_offset + wide.rows * most_staged;
+  wide.bytes = wide.staged_offset + most_staged;
   plan.wide = std::move(wide);
 }
 

@@ -8,6 +8,10 @@ namespace onekernel {
 // Computes what depends on constants alone, and drops products with one and sums with zero.
 Graph fold_constants(const Graph& graph);
 
+// Gives experts a copy of the norm that they share with their router. Else it would be stored, and the route
+// would wait for two more stages.
+Graph copy_norms(const Graph& graph);
+
 // Joins the matrices of matmuls that share an input, so that one stage reads it once.
 Graph merge_matmuls(const Graph& graph);
 

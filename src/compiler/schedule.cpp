@@ -12,10 +12,14 @@ constexpr std::int64_t kLightTaskBytes = kSlotBytes;
 // More copies in flight keep memory busier, but every hand-off queues behind them. Where tasks are small,
 // the hand-offs matter more.
 constexpr std::int64_t kSmallTaskBytes = std::int64_t{6} * kSlotBytes;
-int queue_depth_of(const Load& load) { return load.tiles * load.tile_bytes <= kSmallTaskBytes ? 3 : 4; }
+int queue_depth_of(const Load& load) {
+  return !load.is_routed && load.tiles * load.tile_bytes <= kSmallTaskBytes ? 3 : 4;
+}
 
-// Likewise. With a ring, these last through a batch's attention. More would crowd its pages out of L2.
+// Likewise. With a ring, these last through a batch's attention. More would crowd its pages out of L2. A
+// scout cannot follow a route.
 int scout_slots_of(const Plan& plan) {
+  if (plan.has_routes) return 0;
   std::int64_t excess = 0;
   for (const Worker& worker : plan.workers)
     for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;
@@ -29,6 +33,12 @@ Load load_of(const Plan& plan, int index) {
   const Tensor& matrix = plan.program.tensors[stage.matrix];
   const std::int64_t arms = count_of(matrix.arms);
   const std::int64_t tile_bytes = kTileRows * padded_depth(matrix.columns) * size_of(matrix.dtype);
+  if (const auto* experts = std::get_if<ops::Experts>(&plan.program.bodies[stage.body].anchor))
+    return {.task = index,
+            .tiles = experts->tiles(),
+            .tile_bytes = tile_bytes,
+            .is_routed = true,
+            .opens_route = experts->opens_route};
   const std::int64_t first = task.columns.begin * arms / kTileRows;
   return {.task = index,
           .offset = first * tile_bytes,
@@ -43,7 +53,8 @@ std::int64_t cost_of(const Load& load) {
 }  // namespace
 
 // Every worker takes its tasks in the order of the stages, so no wait can cycle. Within a stage the largest
-// task goes to the worker that has streamed the least so far.
+// task goes to the worker that has streamed the least so far. Routed tasks are alike, and each worker has
+// one.
 void schedule(Plan& plan, const Tuning& tuning) {
   plan.workers.resize(plan.target.workers);
   std::vector<std::int64_t> streamed(plan.target.workers);
@@ -59,8 +70,9 @@ void schedule(Plan& plan, const Tuning& tuning) {
     std::ranges::stable_sort(idlest, {}, [&](int worker) { return streamed[worker]; });
     for (int i = 0; i < count_of(loads); ++i) {
       Load& load = loads[i];
-      Worker& worker = plan.workers[idlest[i]];
-      streamed[idlest[i]] += cost_of(load);
+      const int place = load.is_routed ? plan.tasks[load.task].team.member : idlest[i];
+      Worker& worker = plan.workers[place];
+      streamed[place] += cost_of(load);
       worker.tasks.push_back(load.task);
       load.queue_depth =
           std::min(tuning.queue_depth > 0 ? tuning.queue_depth : queue_depth_of(load), plan.ring_slots);

@@ -5,8 +5,6 @@ namespace onekernel {
 namespace {
 
 constexpr std::int64_t kManyUnits = 8;
-// More would seldom find work, and each is a task that the others wait for.
-constexpr std::int64_t kMostMembers = 32;
 
 // A task of a body, before a stage binds its tensors.
 struct Cut {
@@ -43,7 +41,8 @@ std::vector<Cut> cut_body(const Body& body, const Target& target) {
   for (std::int64_t task = 0; task < tasks; ++task) {
     Cut& cut = cuts[task];
     cut.columns = {boundary(task), boundary(task + 1)};
-    cut.members = has_teams ? static_cast<int>(std::min(workers / tasks, kMostMembers)) : 1;
+    if (has_teams) cut.members = std::min(static_cast<int>(workers / tasks), tiling.most_members);
+    if (tiling.takes_all_workers) cut.members = workers;
     cut.footprint = std::visit([&](const auto& op) { return op.footprint(cut.columns); }, body.anchor);
     cut.reads.resize(body.operands.size());
     for (int i = 0; i < count_of(body.prologues); ++i)

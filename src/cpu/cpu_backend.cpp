@@ -69,7 +69,8 @@ class CpuBackend final : public Backend {
   bool follow_loop() override {
     const Step step = loop_->next_step();
     if (step.width == 0) return false;
-    const Tokens tokens{step, mail().pages, mail().positions / kPagePositions, plan_->layout.pages};
+    const Tokens tokens{step, mail().pages, mail().positions / kPagePositions, plan_->layout.pages,
+                        std::data(mail().box->sequences)};
     TaskTimes* times = times_.empty() || step.model > 0 ? nullptr : times_.data();
     Executor& executor = models_[step.model].executor();
     shuffle_ ? executor.run_shuffled(tokens, *shuffle_, times) : executor.run(tokens, team_, times);

@@ -225,7 +225,7 @@ class CudaBackend final : public Backend {
   void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages) override {
     const auto entered = context_.enter();
     marked_for_ = 0;
-    prefill_->start(first_position, ids, pages);
+    prefill_->start(first_position, ids, pages, sequence_of_chunk().given);
   }
 
   int add_draft_chunks(Interval positions, std::span<const int> tokens, std::span<const int> pages) override {

@@ -37,6 +37,8 @@ std::string reindex(const IndexMap& index, const std::string& variable) {
 std::string address_of(const term::Read& read, const Signature& operand) {
   if (read.row == TokenField::carry)
     return fmt::format("control().step.carry[token] * {}LL + c", operand.columns);
+  if (read.row == TokenField::expert)
+    return fmt::format("packed_index(operands.expert, c, {})", operand.columns);
   if (read.row)
     return fmt::format("packed_index(control().step.{}[token], c, {})", name_of(*read.row), operand.columns);
   return operand.role == Role::activation
@@ -56,7 +58,10 @@ std::string expression(const Term& term, int index) {
                          ? fmt::format("{:.8e}F", t.value)
                          : fmt::format("__uint_as_float({:#x}U)", std::bit_cast<unsigned>(t.value));
             },
-            [](const term::Field& t) { return fmt::format("control().step.{}[token]", name_of(t.field)); },
+            [](const term::Field& t) {
+              return t.field == TokenField::given ? "given_of(token)"
+                                                  : fmt::format("control().step.{}[token]", name_of(t.field));
+            },
             [&](const term::Read&) { return fmt::format("read{}[lane]", index); },
             [](const term::Stat& t) { return fmt::format("stats[{}]", t.stat); },
             [](const term::Result& t) { return fmt::format("results[{}]", t.arm); },

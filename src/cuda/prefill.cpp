@@ -24,8 +24,8 @@ Prefill::Prefill(const Context& context, const Stream& stream, const Plan& plan,
                                          memory + map.workspace(model), positions, wait_limit);
 }
 
-void Prefill::start(int first_position, std::span<const int> ids, std::span<const int> pages) {
-  launchers_[0]->launch(first_position, ids, pages);
+void Prefill::start(int first_position, std::span<const int> ids, std::span<const int> pages, int given) {
+  launchers_[0]->launch(first_position, ids, pages, given_ = given);
   if (rules_.carrier >= 0) keep_features({first_position, first_position + count_of(ids)}, pages);
 }
 
@@ -59,7 +59,7 @@ int Prefill::add_drafts(Interval positions, std::span<const int> tokens, std::sp
     for (int first = 0; first < count_of(ids); first += rows)
       launchers_[draft + 1]->launch(static_cast<int>(positions.begin) + first,
                                     std::span(ids).subspan(first, std::min(rows, count_of(ids) - first)),
-                                    pages);
+                                    pages, given_);
   }
   return static_cast<int>(positions.end);
 }

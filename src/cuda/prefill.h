@@ -16,7 +16,7 @@ class Prefill {
   Prefill(const Context& context, const Stream& stream, const Plan& plan, const MemoryMap& map, char* memory,
           const Kernel& kernel, std::int64_t positions, std::chrono::nanoseconds wait_limit);
 
-  void start(int first_position, std::span<const int> ids, std::span<const int> pages);
+  void start(int first_position, std::span<const int> ids, std::span<const int> pages, int given);
   int add_drafts(Interval positions, std::span<const int> tokens, std::span<const int> pages);
   // Once the stream is idle: whether a launch has given up since this was last asked.
   [[nodiscard]] bool take_failure() const;
@@ -29,6 +29,7 @@ class Prefill {
   const MemoryMap& map_;
   char* memory_;
   TreeRules rules_;
+  int given_ = 0;                                         // by the sequence of the latest chunk
   std::vector<std::unique_ptr<WideLauncher>> launchers_;  // for each model, or null
   std::vector<std::vector<int>> draft_ids_;               // until the stream is idle
 };

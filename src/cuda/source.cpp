@@ -55,7 +55,8 @@ std::vector<Binding> batch_bindings_of(const Plan& plan) {
     Binding& binding = bindings[stage.body];
     binding.polled.assign(binding.polled.size(), false);
     binding.rows = kBatchWidth;
-    binding.stages_input = stage.matrix >= 0 && !plain_input(plan.program.bodies[stage.body]);
+    binding.stages_input =
+        stage.matrix >= 0 && stage.route < 0 && !plain_input(plan.program.bodies[stage.body]);
     if (binding.stages_input) binding.members = tasks[index];
   }
   return bindings;
@@ -73,6 +74,8 @@ std::string body_source(int index, const Body& body, const Binding& binding) {
     binds += fmt::format("      operand{0} = binder.template bind<{1}>(kOperandWords + {0}, {2});\n", i, type,
                          polled);
   }
+  const bool is_routed = std::holds_alternative<ops::Experts>(body.anchor);
+  if (is_routed) pointers += "    int expert = 0;\n";
   std::string formulas;
   for (int i = 0; i < count_of(body.prologues); ++i)
     formulas += formula_source(fmt::format("Prologue{}", i), body.prologues[i], operands);
@@ -84,7 +87,7 @@ struct Body{index} {{
   using Operator = {op};
   using AnchorType = {anchor_type};
   using Output = {output};
-  static constexpr bool kPolled = {polled};
+  static constexpr bool kPolled = {polled}, kIsRouted = {is_routed};
   static constexpr int kRows = {rows}, kMostColumns = {most_columns}, kMembers = {members};
   static constexpr bool kExchanges = {exchanges}, kStagesInput = {stages_input}, kHasTrees = {has_trees};
   static constexpr int kModel = {model};
@@ -104,9 +107,20 @@ struct Body{index} {{
       fmt::arg("most_columns", binding.most_columns), fmt::arg("members", binding.members),
       fmt::arg("model", binding.model), fmt::arg("has_trees", binding.has_trees),
       fmt::arg("rows", binding.rows), fmt::arg("stages_input", binding.stages_input),
-      fmt::arg("exchanges", exchange_bytes(body) > 0 || (binding.rows == kBatchWidth &&
-                                                         std::holds_alternative<ops::Matmul>(body.anchor))),
-      fmt::arg("pointers", pointers), fmt::arg("binds", binds), fmt::arg("formulas", formulas));
+      fmt::arg("exchanges",
+               exchange_bytes(body) > 0 || (binding.rows == kBatchWidth &&
+                                            (is_routed || std::holds_alternative<ops::Matmul>(body.anchor)))),
+      fmt::arg("is_routed", is_routed), fmt::arg("pointers", pointers), fmt::arg("binds", binds),
+      fmt::arg("formulas", formulas));
+}
+
+bool reads_given(const Program& program) {
+  const auto reads = [](const Formula& formula) {
+    return std::ranges::count(formula.terms, Term{term::Field{TokenField::given}}) > 0;
+  };
+  return std::ranges::any_of(program.bodies, [&](const Body& body) {
+    return reads(body.epilogue) || std::ranges::any_of(body.prologues, reads);
+  });
 }
 
 std::string includes_of(std::string_view ending) {
@@ -134,6 +148,8 @@ std::string generate_wide_source(const Plan& plan) {
 namespace onekernel::device::wide {{
 {}
 struct Kernel {{
+  static constexpr bool kHasRoutes = {}, kReadsGiven = {};
+
   __device__ __forceinline__ static void dispatch(int body, const Arguments& arguments, const Binder& binder, Progress& progress) {{
     switch (body) {{
 {}    }}
@@ -146,7 +162,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {}(const __grid_c
 
 }}  // namespace onekernel::device::wide
 )",
-                     includes_of("/wide.cuh"), bodies, cases, kKernelName);
+                     includes_of("/wide.cuh"), bodies, has_routes(plan.program), reads_given(plan.program),
+                     cases, kKernelName);
 }
 
 std::string generate_source(const Plan& plan, int rows) {
@@ -154,8 +171,10 @@ std::string generate_source(const Plan& plan, int rows) {
   const std::string includes = includes_of("/gpu.cuh");
   std::string bodies;
   std::string cases;
+  bool any_reads_given = false;
   for (int model = 0, index = 0; model < plan.models(); ++model) {
     const Plan& own = plan.model(model);
+    any_reads_given |= reads_given(own.program);
     std::vector<Binding> bindings = is_batch ? batch_bindings_of(own) : bindings_of(own);
     for (int body = 0; body < count_of(bindings); ++body, ++index) {
       bindings[body].model = model;
@@ -178,6 +197,7 @@ struct Kernel {{
   using Logit = {logit};
   using Ring = {ring}<Kernel>;
   static constexpr bool kHasScout = {scout}, kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
+  static constexpr bool kHasRoutes = {has_routes}, kReadsGiven = {reads_given};
 
   template <class AnyBinder>
   __device__ __forceinline__ static void dispatch(int body, const AnyBinder& binder, Ring& ring) {{
@@ -200,7 +220,9 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {name}(const __gr
       fmt::arg("cases", cases), fmt::arg("vocabulary", vocabulary),
       fmt::arg("logit", device_name(logits < 0 ? DType::float32 : plan.program.tensors[logits].dtype)),
       fmt::arg("models", plan.models()), fmt::arg("has_trees", plan.trees.has_value()),
-      fmt::arg("multi_step", plan.trees && plan.trees->is_multi_step), fmt::arg("name", kKernelName));
+      fmt::arg("multi_step", plan.trees && plan.trees->is_multi_step),
+      fmt::arg("has_routes", plan.has_routes), fmt::arg("reads_given", any_reads_given),
+      fmt::arg("name", kKernelName));
 }
 
 }  // namespace onekernel::cuda

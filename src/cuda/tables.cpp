@@ -145,9 +145,11 @@ class TableMaker {
             plan_.program.tensors[matrix].name);
     // For each of its feeders.
     const int depth = rows_ == kBatchWidth ? plan_.batch.queue_depth : load.queue_depth;
+    const unsigned routing =
+        (load.is_routed ? LoadRecord::kRouted : 0) | (load.opens_route ? LoadRecord::kOpensRoute : 0);
     tables_.loads.push_back({offset_word(offset_of(matrix) + load.offset), static_cast<unsigned>(load.tiles),
                              static_cast<unsigned>(load.tile_bytes),
-                             static_cast<unsigned>(plan_.scout_slots << 16 | depth)});
+                             static_cast<unsigned>(plan_.scout_slots << 16 | depth) | routing});
   }
 
   const Plan& plan_;

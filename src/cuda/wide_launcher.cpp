@@ -33,6 +33,11 @@ std::vector<unsigned long long> stage_records(const Plan& plan, char* memory, ch
       record[kStageBlocks] = ceil_div(program.tensors[stage.matrix].columns, kBlockColumns);
       record[kStageMeeting] = meetings;
     }
+    if (const auto* experts = std::get_if<ops::Experts>(&program.bodies[stage.body].anchor)) {
+      record[kStageTiles] = experts->tiles();
+      record[kStageExperts] = experts->experts;
+      record[kStageChosen] = experts->chosen;
+    }
     for (int i = 0; i < count_of(stage.operands); ++i)
       record[device::kOperandWords + i] = address(stage.operands[i]);
     ++meetings;
@@ -70,12 +75,14 @@ WideLauncher::WideLauncher(const Context& context, const Stream& stream, const P
   *arguments_.failed = 0;
 }
 
-void WideLauncher::launch(int first_position, std::span<const int> ids, std::span<const int> pages) {
+void WideLauncher::launch(int first_position, std::span<const int> ids, std::span<const int> pages,
+                          int given) {
   stream_.upload(ids_.data(), std::as_bytes(ids));
   stream_.upload(pages_.data(), std::as_bytes(pages));
   stream_.fill(arguments_.meetings, 0, sizeof(device::Counter));
   arguments_.width = count_of(ids);
   arguments_.first_position = first_position;
+  arguments_.given = given;
   void* argument = &arguments_;
   stream_.launch_cooperative(function_, workers_, device::kBlockThreads, &argument);
 }

@@ -49,7 +49,12 @@ struct alignas(16) LoadRecord {
   unsigned offset;  // in units of kOffsetUnit
   unsigned tiles;
   unsigned tile_bytes;
-  unsigned depths;  // its queue depth in the low half, and its scout's slots in the high one
+  // Its queue depth in the low half, and its scout's slots in the high one. A kernel with routes has no
+  // scout, and has these there.
+  unsigned depths;
+
+  static constexpr unsigned kRouted = 1 << 16;
+  static constexpr unsigned kOpensRoute = 1 << 17;
 };
 
 struct WorkerRecord {

@@ -1,9 +1,10 @@
 // Weights depend on nothing, so they are copied as far ahead of the tasks as the ring has free slots: across
-// stages, layers and steps.
+// stages, layers and steps. Only experts wait, for their route.
 #pragma once
 
 #include "device/next_step.cuh"
 #include "device/ring.cuh"
+#include "device/routes.cuh"
 
 namespace onekernel::device {
 
@@ -14,8 +15,12 @@ class LoadCursor {
   using Ring = RingCursor<Kernel>;
 
  public:
-  __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker) {
-    if constexpr (Kernel::kModels > 1) {
+  __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker, int feeder = 0)
+      : feeder_(feeder) {
+    if constexpr (Kernel::kHasRoutes) {
+      if constexpr (Kernel::kModels == 1) next_ = fetch(arguments, worker.first_load);
+      follow_routes(arguments, worker);
+    } else if constexpr (Kernel::kModels > 1) {
       begin_step(arguments, worker);
     } else {
       load_ = fetch(arguments, worker.first_load);
@@ -50,6 +55,7 @@ class LoadCursor {
     along_ = 0;
     if (tile_ < load_.tiles) return;
     tile_ = 0;
+    if constexpr (Kernel::kHasRoutes) return follow_routes(arguments, worker);
     if (Kernel::kModels > 1 && next_index_ == end_) return begin_step(arguments, worker);
     load_ = next_;
     fetch_next(arguments, worker);
@@ -69,17 +75,46 @@ class LoadCursor {
       next_ = fetch(arguments, worker.first_load + next_index_);
     }
   }
-  __device__ void begin_step(const Arguments& arguments, const WorkerRecord& worker) {
+  // Goes to the first load of the next step. Returns false if the tasks have finished instead.
+  __device__ bool find_step() {
     Promises promises{};
     while ((promises = {control().promises}).beyond(steps_) == 0) {
-      if (control().finished) return;
+      if (control().finished) return false;
       __nanosleep(40);
     }
     const WorkerRecord& lists = control().lists[promises.model_of(steps_++)];
     next_index_ = lists.first_load;
     end_ = lists.first_load + lists.loads;
+    return true;
+  }
+  __device__ void begin_step(const Arguments& arguments, const WorkerRecord& worker) {
+    if (!find_step()) return;
     load_ = fetch(arguments, next_index_);
     fetch_next(arguments, worker);
+  }
+
+  // Goes to the next load that has any tiles. A routed one stays in `next_` while it gives a load for each
+  // run.
+  __device__ void follow_routes(const Arguments& arguments, const WorkerRecord& worker) {
+    for (;; fetch_next(arguments, worker)) {
+      if (Kernel::kModels > 1 && next_index_ == end_) {
+        if (!find_step()) return;
+        next_ = fetch(arguments, next_index_);
+      }
+      load_ = next_;
+      if ((load_.depths & LoadRecord::kRouted) == 0) return fetch_next(arguments, worker);
+      if (routed_tiles_ == 0 && (load_.depths & LoadRecord::kOpensRoute) != 0 && !wait_for_route(feeder_))
+        return;
+      const ExpertRun run =
+          run_of_share(control().route.experts, static_cast<int>(load_.tiles), routed_tiles_);
+      // Tasks that have given up do not wait for the feeders, so that may have been of another route.
+      while (control().given_up)
+        if (__nanosleep(1000); control().finished) return;
+      routed_tiles_ = run.tiles > 0 ? routed_tiles_ + run.tiles : 0;
+      load_.offset += (run.expert * load_.tiles + run.first_tile) * (load_.tile_bytes / kOffsetUnit);
+      load_.tiles = run.tiles;
+      if (run.tiles > 0) return;
+    }
   }
 
   LoadRecord load_{};
@@ -89,6 +124,8 @@ class LoadCursor {
   unsigned steps_ = 0;
   unsigned tile_ = 0;
   unsigned along_ = 0;
+  int feeder_;
+  int routed_tiles_ = 0;  // of the share of `next_`, so far
 };
 
 // The most copies in flight for a feeder whose tasks have slots to go on with. That nearly fills the memory's
@@ -108,7 +145,7 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
   int taken = 0;
   int in_flight = 0;
   unsigned fed = 0;
-  LoadCursor<Kernel> next(arguments, worker);
+  LoadCursor<Kernel> next(arguments, worker, feeder);
   const auto skip = [&](int slots) {
 #pragma unroll 1
     for (int i = 0; i < slots; ++i) next.advance(arguments, worker);

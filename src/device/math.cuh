@@ -48,6 +48,23 @@ __device__ inline float value_of_rank(unsigned rank) {
   return __uint_as_float(rank >> 31 != 0 ? rank & 0x7FFFFFFFU : ~rank);
 }
 
+// The best column that a lane has seen. It must be offered them in order.
+struct Best {
+  unsigned rank = 0;  // below that of every float
+  int column = 0;
+
+  [[nodiscard]] __device__ float value() const { return value_of_rank(rank); }
+
+  __device__ void offer(float value, int at) {
+    if (rank_of(value) > rank) *this = {rank_of(value), at};
+  }
+
+  [[nodiscard]] __device__ Best across_lanes() const {
+    const unsigned top = __reduce_max_sync(kAllLanes, rank);
+    return {top, __reduce_min_sync(kAllLanes, rank == top ? column : 0x7FFFFFFF)};
+  }
+};
+
 enum class Reduction : unsigned char { sum, max };
 
 __device__ inline float identity(Reduction reduction) {

@@ -5,6 +5,15 @@
 
 namespace onekernel::device {
 
+constexpr int kExpertWords = kMaxExperts / kLanes;
+
+// The latest choices that a worker's tasks have read.
+struct OpenRoute {
+  volatile unsigned experts[kExpertWords];  // a bit for each that any token has chosen
+  volatile unsigned number;                 // of routes so far
+  volatile unsigned wanted[kBatchFeeders];  // the number that each feeder has, or waits for
+};
+
 struct Control {
   Barrier full[kMaxSlots];
   Barrier empty[kMaxSlots];
@@ -28,12 +37,22 @@ struct Control {
   volatile int finished;
   volatile unsigned fed;  // twice the slots that the feeder has filled, and one more if that filled the ring
   volatile unsigned promises;  // as Promises has them
+  OpenRoute route;
+
+  const Sequence* sequences;  // only if a formula needs them
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
 extern __shared__ __align__(128) char shared_memory[];
 
 __device__ inline Control& control() { return *reinterpret_cast<Control*>(shared_memory); }
+
+// TokenField::given. A task also asks for tokens that the step lacks, whose seats are not set.
+__device__ inline int given_of(int token) {
+  const Step& step = control().step;
+  return static_cast<int>(
+      load_relaxed(&control().sequences[step.seat[token < step.width ? token : 0]].given));
+}
 
 // A task that uses it ends with sync_task_threads(), so the next one finds it free.
 template <class Layout>

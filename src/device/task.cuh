@@ -3,8 +3,9 @@
 // A generated body has
 //   Operator, Output (a dtype), kPolled, AnchorType, kModel, kHasTrees, kRows (of a step) and kMostColumns
 //   (of any of its tasks); kMembers, of each team, and kExchanges, if its operator has memory for that;
-//   kStagesInput, if all tasks of a matmul are a team that first evaluates its input; Operands, a pointer for
-//   each, made from a Record; the formulas Prologue0, Prologue1, ... and Epilogue.
+//   kStagesInput, if all tasks of a matmul are a team that first evaluates its input; kIsRouted; Operands, a
+//   pointer for each, made from a Record, and if it is routed, the `expert`; the formulas Prologue0,
+//   Prologue1, ... and Epilogue.
 #pragma once
 
 #include "device/formula.cuh"
@@ -145,7 +146,7 @@ struct Task {
 
   // Marks the twin as not yet written for the next step, in the rows that the last step wrote. The steps'
   // ends order this after that step's reads and before the next one's.
-  __device__ void clear_twin(int steps_done) const {
+  __device__ void clear_twin(int steps_done, int from, int to) const {
     constexpr int kPerWord = 4 / sizeof(Output);
     char* twin = reinterpret_cast<char*>(output) +
                  (steps_done % 2 == 1 ? -1 : 1) * arguments.models[Body::kModel].twin_distance;
@@ -154,7 +155,7 @@ struct Task {
     for (int token = kWarps - 1 - thread.warp; token < control().previous_width[Body::kModel];
          token += kWarps)
 #pragma unroll 1
-      for (int column = begin + thread.lane * kPerWord; column < end; column += kLanes * kPerWord)
+      for (int column = from + thread.lane * kPerWord; column < to; column += kLanes * kPerWord)
         store_relaxed(reinterpret_cast<Output*>(twin) + index_of(token, column), kUnwritten);
   }
 
@@ -174,9 +175,16 @@ __device__ __forceinline__ void run_task(AnyBinder binder, Ring& ring) {
   binder.model = Body::kModel;
   const Task<Body> task(binder);
   Body::Operator::run(task, ring);
-  // In a team, the last member has the least to do.
-  if (Body::kPolled && task.member == Body::kMembers - 1)
-    task.clear_twin(Body::kHasTrees ? control().runs[Body::kModel] : binder.steps_done);
+  const auto steps_done = [&] { return Body::kHasTrees ? control().runs[Body::kModel] : binder.steps_done; };
+  if constexpr (Body::kPolled && Body::kIsRouted) {
+    const auto begin_of = [&](int member) {
+      return 2 * share_begin(Task<Body>::kColumns / 2, member, Body::kMembers);
+    };
+    task.clear_twin(steps_done(), begin_of(task.member), begin_of(task.member + 1));
+  } else if (Body::kPolled && task.member == Body::kMembers - 1) {
+    // In any other team, the last member has the least to do.
+    task.clear_twin(steps_done(), task.begin, task.end);
+  }
 }
 
 }  // namespace onekernel::device

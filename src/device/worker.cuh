@@ -2,7 +2,7 @@
 //
 // A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kHasScout, kScratchBytes,
 // kRecordRows and dispatch(), which runs a body by number; and of its logits, kVocabulary (0 if it has none),
-// and Logit; and kModels, kHasTrees and kIsMultiStep.
+// and Logit; and kModels, kHasTrees, kIsMultiStep, kHasRoutes and kReadsGiven.
 #pragma once
 
 #include "device/feeder.cuh"
@@ -86,6 +86,11 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     shared.given_up = 0;
     shared.finished = 0;
     shared.fed = 0;
+    if constexpr (Kernel::kHasRoutes) {
+      shared.route.number = 0;
+      for (volatile unsigned& wanted : shared.route.wanted) wanted = 0;
+    }
+    if constexpr (Kernel::kReadsGiven) shared.sequences = arguments.sequences;
   }
   __syncthreads();
   if (Thread().warp < kWarps) {

@@ -20,7 +20,7 @@ struct Literal {
     return std::bit_cast<std::uint32_t>(value) == std::bit_cast<std::uint32_t>(other.value);
   }
 };
-// The token's id or position, as a number.
+// What the step knows about the token, as a number.
 struct Field {
   TokenField field;
   bool operator==(const Field&) const = default;
@@ -75,7 +75,7 @@ struct Formula {
   std::int64_t columns = 0;
   std::vector<Term> terms;  // each refers only to earlier ones
   int value = 0;            // the term that the formula gives
-  // Only a matmul's input (whose span is the whole row) and attention's (a head) have stats.
+  // Only the inputs of a matmul or a route (whose span is a whole row) and attention's (a head) have stats.
   std::vector<Stat> stats;
   std::int64_t span = 0;
 

@@ -14,6 +14,8 @@ namespace {
 // Tasks index all 16 rows of an activation with 32 bits. A matrix is indexed with 64.
 constexpr std::int64_t kMaxColumns = std::int64_t{1} << 26;
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 40;
+// A float32 holds every expert's number up to here.
+constexpr std::int64_t kMostRouted = std::int64_t{1} << 24;
 
 void check_dims(const Type& type, std::string_view what) {
   const std::int64_t limit = type.per_token ? kMaxColumns : kMaxElements;
@@ -55,6 +57,21 @@ const Type& matrix_type(const Graph& graph, Value value, std::string_view what) 
   return graph[value].type;
 }
 
+bool is_stack(const Graph& graph, Value value) {
+  const Node& node = graph[value];
+  if (node.type.dims.size() != 3) return false;
+  if (node.as<prim::Transpose>()) return graph[node.inputs[0]].as<prim::Weight>() != nullptr;
+  if (node.as<prim::Reshape>())
+    return is_matrix(graph, node.inputs[0]) && graph[node.inputs[0]].type.dims[1] == node.type.dims[2];
+  return node.as<prim::Weight>() != nullptr;
+}
+
+std::int64_t choices_of(const Graph& graph, Value route, std::string_view what) {
+  require(graph[route].as<prim::Route>() != nullptr, "{}: {} is not a route", what,
+          to_string(graph[route].type));
+  return graph[route].type.dims[1];
+}
+
 }  // namespace
 
 std::int64_t Type::columns() const {
@@ -79,7 +96,10 @@ Value Graph::add(Primitive primitive, std::vector<Value> inputs, Type type) {
   return append({std::move(primitive), std::move(inputs), std::move(type), scope_});
 }
 
-Value Graph::input(TokenField field) { return add(prim::Input{field}, {}, {DType::int32, true, {1}}); }
+Value Graph::input(TokenField field) {
+  require(field != TokenField::expert, "input: a token's experts come from a route");
+  return add(prim::Input{field}, {}, {DType::int32, true, {1}});
+}
 
 Value Graph::weight(const std::string& name, Dims dims, DType dtype) {
   require(dtype != DType::int32, "weight: {} must have a floating-point dtype", name);
@@ -142,8 +162,9 @@ Value Graph::reshape(Value x, Dims dims) {
 
 Value Graph::transpose(Value x) {
   Type type = (*this)[x].type;
-  require(!type.per_token && type.dims.size() == 2, "transpose: {} is not a matrix", to_string(type));
-  std::swap(type.dims[0], type.dims[1]);
+  const std::size_t rank = type.dims.size();
+  require(!type.per_token && (rank == 2 || rank == 3), "transpose: {} is not a matrix", to_string(type));
+  std::swap(type.dims[rank - 2], type.dims[rank - 1]);
   return add(prim::Transpose{}, {x}, std::move(type));
 }
 
@@ -202,7 +223,9 @@ Value Graph::reduce(Reduction reduction, Value x) {
 
 Value Graph::gather(Value matrix, Value index) {
   const Type& table = matrix_type(*this, matrix, "gather");
-  require((*this)[index].as<prim::Input>() != nullptr, "gather: the index must be a token's id or position");
+  const auto* input = (*this)[index].as<prim::Input>();
+  require(input != nullptr && input->field != TokenField::given,
+          "gather: the index must be a token's id or position");
   return add(prim::Gather{}, {matrix, index}, {table.dtype, true, {table.dims[1]}});
 }
 
@@ -219,7 +242,8 @@ Value Graph::matmul(Value x, Value matrix) {
   return add(prim::Matmul{}, {x, matrix}, {weights.dtype, true, {weights.dims[0]}});
 }
 
-Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t window, float soft_cap) {
+Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t window, float soft_cap,
+                       std::optional<Value> sinks) {
   const Type& query = (*this)[q].type;
   const Type& key = (*this)[k].type;
   const Type& value = (*this)[v].type;
@@ -231,13 +255,64 @@ Value Graph::attention(Value q, Value k, Value v, float scale, std::int64_t wind
   require(std::isfinite(scale) && window >= 0 && window <= kMaxColumns,
           "attention: scale {} or window {} is out of range", scale, window);
   require(std::isfinite(soft_cap) && soft_cap >= 0, "attention: soft cap {} is out of range", soft_cap);
-  return add(prim::Attention{scale, window, soft_cap}, {q, k, v}, {as_float(value.dtype), true, query.dims});
+  std::vector<Value> inputs{q, k, v};
+  if (sinks) {
+    const Type& type = (*this)[inputs.emplace_back(*sinks)].type;
+    require(!type.per_token && type.dims == Dims{query.dims[0]}, "attention: sinks {} do not fit q {}",
+            to_string(type), to_string(query));
+  }
+  return add(prim::Attention{scale, window, soft_cap}, std::move(inputs),
+             {as_float(value.dtype), true, query.dims});
 }
 
 Value Graph::argmax(Value x) {
   const Type& type = (*this)[x].type;
   require(type.per_token && type.dims.size() == 1, "argmax: {} is not one row a token", to_string(type));
   return add(prim::Argmax{}, {x}, {DType::int32, true, {1}});
+}
+
+Value Graph::route(Value scores, int k, bool normalise) {
+  const Type& type = (*this)[scores].type;
+  require(type.per_token && type.dims.size() == 1 && type.dims[0] <= kMostRouted,
+          "route: {} is not one row a token, of at most {} scores", to_string(type), kMostRouted);
+  require(k >= 1 && k <= type.dims[0], "route: {} cannot be chosen of {}", k, to_string(type));
+  return add(prim::Route{normalise}, {scores}, {DType::float32, true, {2, k}});
+}
+
+Value Graph::experts(Value x, Value route, Value matrices, std::optional<Value> biases) {
+  const std::int64_t k = choices_of(*this, route, "experts");
+  const Type& scores = nodes_[nodes_[route].inputs[0]].type;
+  const Type& stack = (*this)[matrices].type;
+  require(
+      is_stack(*this, matrices) && stack.dims[0] == scores.dims[0],
+      "experts: {} is not a matrix for each of the scores {} (a weight of three axes, its transpose, or a "
+      "reshaped matrix)",
+      to_string(stack), to_string(scores));
+  const Type& rows = (*this)[x].type;
+  require(rows.per_token && (rows.dims == Dims{stack.dims[2]} || rows.dims == Dims{k, stack.dims[2]}),
+          "experts: {} does not fit {} of the matrices {}", to_string(rows), k, to_string(stack));
+  std::vector<Value> inputs{x, route, matrices};
+  if (biases) {
+    const Type& table = matrix_type(*this, inputs.emplace_back(*biases), "experts");
+    require(table.dims == Dims{stack.dims[0], stack.dims[1]}, "experts: biases {} do not fit the matrices {}",
+            to_string(table), to_string(stack));
+  }
+  return add(prim::Experts{}, std::move(inputs), {stack.dtype, true, {k, stack.dims[1]}});
+}
+
+Value Graph::combine(Value y, Value route) {
+  const std::int64_t k = choices_of(*this, route, "combine");
+  const Type type = (*this)[y].type;
+  require(type.per_token && type.dims.size() == 2 && type.dims[0] == k,
+          "combine: {} is not a row for each of {} choices", to_string(type), k);
+  const Value scores = view(route, {k, 1}, {1, 0}, k);
+  const Value weighted = cast(apply(Math::multiply, y, scores), as_float(type.dtype));
+  const auto row = [&](std::int64_t choice) {
+    return view(weighted, {type.dims[1]}, {1}, choice * type.dims[1]);
+  };
+  Value sum = row(0);
+  for (std::int64_t choice = 1; choice < k; ++choice) sum = apply(Math::add, sum, row(choice));
+  return sum;
 }
 
 void Graph::output(const std::string& name, Value x) {

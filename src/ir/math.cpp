@@ -15,8 +15,8 @@ std::string_view name_of(Math math) {
 std::string_view name_of(Reduction reduction) { return reduction == Reduction::sum ? "sum" : "max"; }
 
 std::string_view name_of(TokenField field) {
-  if (field == TokenField::carry) return "carry";
-  return field == TokenField::id ? "id" : "position";
+  constexpr std::array kNames = {"id", "position", "carry", "given", "expert"};
+  return kNames.at(static_cast<std::size_t>(field));
 }
 
 }  // namespace onekernel

@@ -26,6 +26,7 @@ std::string attributes(const Primitive& primitive) {
                                  p.soft_cap == 0 ? "" : fmt::format(" soft_cap={}", p.soft_cap));
             },
             [](const prim::View& p) { return fmt::format(" strides={} offset={}", p.strides, p.offset); },
+            [](const prim::Route& p) { return std::string(p.normalise ? " normalised" : ""); },
             [](const auto&) { return std::string(); }},
       primitive);
 }
@@ -33,9 +34,9 @@ std::string attributes(const Primitive& primitive) {
 }  // namespace
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames = {"input",   "weight",    "constant",  "elementwise", "cast",
-                                 "reshape", "transpose", "slice",     "concat",      "reduce",
-                                 "gather",  "matmul",    "attention", "argmax",      "view"};
+  constexpr std::array kNames = {"input",     "weight", "constant", "elementwise", "cast",   "reshape",
+                                 "transpose", "slice",  "concat",   "reduce",      "gather", "matmul",
+                                 "attention", "argmax", "view",     "route",       "experts"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   const auto* elementwise = std::get_if<prim::Elementwise>(&primitive);
   return elementwise ? name_of(elementwise->math) : kNames.at(primitive.index());

@@ -79,6 +79,8 @@ IndexMap operand_map(const Graph& graph, const Node& node, int operand) {
     return IndexMap{}.then(change_pitch(node.type.columns(), columns_from(node.type, slice->axis),
                                         columns_from(from, slice->axis),
                                         slice->begin * columns_from(from, slice->axis + 1)));
+  if (node.as<prim::Transpose>() && from.dims.size() == 3)
+    return view_map(node.type, {{from.dims[1] * from.dims[2], 1, from.dims[2]}, 0});
   if (node.as<prim::Transpose>())
     return IndexMap{}.then(
         {0, {{.divisor = from.dims[0]}, {.modulus = from.dims[0], .stride = from.dims[1]}}});

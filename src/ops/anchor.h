@@ -29,6 +29,10 @@ struct Tiling {
   // If not 0, a GPU's tasks begin at multiples of this instead, and the workers that are left over join them
   // in teams.
   std::int64_t team_unit = 0;
+  // More would seldom find work, and each is a task that the others wait for.
+  int most_members = 32;
+  // Instead, on any target, all workers are one team in which worker m is member m.
+  bool takes_all_workers = false;
 };
 
 struct Footprint {

@@ -34,11 +34,16 @@ ONEKERNEL_SHARED constexpr long long packed_index(long long row, long long colum
 // Elements from one row of an activation to the next: rows start on a line of 128 bytes or more.
 ONEKERNEL_SHARED constexpr long long row_pitch(long long columns) { return (columns + 63) / 64 * 64; }
 
-// In an activation of `rows` rows. The batch kernel's are blocks of 32 columns, which it copies whole.
+// In blocks of `rows` rows and 32 columns, which can be copied whole.
+ONEKERNEL_SHARED constexpr long long blocked_index(int rows, int row, unsigned column) {
+  return (column / kBlockColumns * rows + row) * kBlockColumns + column % kBlockColumns;
+}
+
+// In an activation of `rows` rows. The batch kernel's are blocks.
 ONEKERNEL_SHARED constexpr long long activation_index(int rows, int token, unsigned column,
                                                       long long columns) {
   if (rows == kMaxWidth) return token * row_pitch(columns) + column;
-  return (column / kBlockColumns * rows + token) * kBlockColumns + column % kBlockColumns;
+  return blocked_index(rows, token, column);
 }
 
 // A cache is [page][KV head][key, value][position in the page][padded head size].
@@ -54,6 +59,16 @@ ONEKERNEL_SHARED constexpr long long cache_index(long long page, int slot, int k
 }
 
 constexpr int kArgmaxPart = 512;
+
+// Where a member's share of so many units begins. It ends where the next member's begins.
+template <class Count>
+ONEKERNEL_SHARED constexpr Count share_begin(Count units, Count member, Count members) {
+  return member * (units / members) + (member < units % members ? member : units % members);
+}
+
+// On a GPU: the most experts, and the most that a token chooses.
+constexpr int kMaxExperts = 256;
+constexpr int kMaxChosen = 16;
 
 // ---- A GPU worker's shared memory ----
 
@@ -73,6 +88,9 @@ constexpr int kMaxStats = 4;  // in one formula
 // Each warp's input and partial sums, then its part of each stat.
 constexpr int kMatmulWarpBytes = 4096;
 constexpr int kMatmulScratchBytes = kWarps * (kMatmulWarpBytes + kMaxStats * kMaxWidth * 4);
+
+// After that, in a task of experts: the step's choices.
+constexpr int kChoicesBytes = 2176;
 
 // Queries that attention takes at once: the columns of an mma.
 constexpr int kAttentionQueries = 8;
@@ -127,5 +145,11 @@ constexpr int kWideSlots = 4;
 constexpr int kWideScratchBytes = 2 * 64 * (kWidePatchRows / 2 + 4) * 4;
 constexpr int kWideControlBytes = 1024;
 constexpr int kWideSharedBytes = kWideControlBytes + kWideSlots * kWideSlotBytes + kWideScratchBytes;
+
+// The staged input of experts has a row for each choice. An expert's rows start at a multiple of this.
+constexpr int kWideRowGroup = 8;
+ONEKERNEL_SHARED constexpr int wide_expert_rows(int tokens, int experts, int chosen) {
+  return tokens * chosen + experts * kWideRowGroup;
+}
 
 }  // namespace onekernel

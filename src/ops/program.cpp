@@ -1,5 +1,7 @@
 #include "ops/program.h"
 
+#include <span>
+
 #include "base/check.h"
 #include "base/util.h"
 
@@ -24,7 +26,10 @@ std::string describe(const Tensor& tensor) {
   const std::string rows = tensor.role == Role::matrix ? fmt::format("{}, ", tensor.rows) : "";
   std::string text = fmt::format("{} : {} {}[{}{}]", tensor.name, name_of(tensor.role), name_of(tensor.dtype),
                                  rows, tensor.columns);
-  for (const Piece& piece : tensor.pieces)
+  if (tensor.experts > 0) text += fmt::format(", {} experts", tensor.experts);
+  // The first expert's stand for all.
+  const std::size_t shown = ceil_div(count_of(tensor.pieces), std::max(tensor.experts, 1));
+  for (const Piece& piece : std::span(tensor.pieces).first(shown))
     text += fmt::format(", {} rows of {}{}", piece.rows, piece.weight, piece.transposed ? " transposed" : "");
   for (int arm = 0; arm < count_of(tensor.arms); ++arm)
     if (!tensor.arms[arm].chain.empty())
@@ -44,6 +49,7 @@ std::string describe(const Stage& stage) {
   for (const int operand : stage.operands) text += fmt::format(" t{}", operand);
   if (stage.matrix >= 0) text += fmt::format(", matrix t{}", stage.matrix);
   if (stage.cache >= 0) text += fmt::format(", cache t{}", stage.cache);
+  if (stage.route >= 0) text += fmt::format(", route t{}", stage.route);
   return text;
 }
 
@@ -64,6 +70,10 @@ std::int64_t exchange_bytes(const Body& body) {
         return 0;
       },
       body.anchor);
+}
+
+bool has_routes(const Program& program) {
+  return std::ranges::any_of(program.stages, [](const Stage& stage) { return stage.route >= 0; });
 }
 
 std::string to_string(const Program& program) {

@@ -9,15 +9,17 @@
 #include "ir/formula.h"
 #include "ops/argmax/argmax.h"
 #include "ops/attention/attention.h"
+#include "ops/experts/experts.h"
 #include "ops/map/map.h"
 #include "ops/matmul/matmul.h"
 #include "ops/reduce/reduce.h"
+#include "ops/route/route.h"
 
 namespace onekernel {
 
 // The registry of operators.
-using Anchor =
-    std::variant<ops::Map, ops::Matmul, ops::Attention, ops::Reduce, ops::ArgmaxParts, ops::ArgmaxMerge>;
+using Anchor = std::variant<ops::Map, ops::Matmul, ops::Attention, ops::Reduce, ops::ArgmaxParts,
+                            ops::ArgmaxMerge, ops::Route, ops::Experts>;
 
 // ops/layout.h says how each lies in memory.
 enum class Role : std::uint8_t {
@@ -32,6 +34,7 @@ struct Piece {
   std::string weight;
   std::int64_t rows = 0;
   bool transposed = false;
+  std::int64_t first = 0;  // the element where that starts, in a stack of them
   bool operator==(const Piece&) const = default;
 };
 
@@ -46,6 +49,10 @@ struct Tensor {
   std::int64_t rows = 0;
   std::vector<Piece> pieces;
   std::vector<IndexMap> arms;
+  // Or it is one such matrix for each expert, from an equal part of the pieces. Each has `expert_rows` of the
+  // rows, and then padding up to a whole tile.
+  int experts = 0;
+  std::int64_t expert_rows = 0;
 
   bool operator==(const Tensor&) const = default;
 };
@@ -79,6 +86,7 @@ struct Stage {
   int output = 0;
   int matrix = -1;
   int cache = -1;
+  int route = -1;  // the operand that chooses among the matrix's experts
 };
 
 struct Program {
@@ -94,6 +102,9 @@ struct Program {
 
 // For each row of a step, or 0 if its teams exchange nothing.
 std::int64_t exchange_bytes(const Body& body);
+
+// Whether any stage's weights are chosen at run time.
+bool has_routes(const Program& program);
 
 // The tensors, the bodies and the stages.
 std::string to_string(const Program& program);

@@ -8,6 +8,7 @@
 namespace onekernel {
 
 std::optional<int> plain_input(const Body& body) {
+  if (!std::holds_alternative<ops::Matmul>(body.anchor)) return std::nullopt;
   const Formula& input = body.prologues.at(0);
   const auto* read = std::get_if<term::Read>(&input.terms[input.value]);
   if (read == nullptr || !read->index.chain.empty() || !input.stats.empty()) return std::nullopt;
@@ -30,8 +31,12 @@ void verify(const BatchPlan& batch, const Program& program, const TaskGraph& gra
     ensure(kBatchWidth * exchange_bytes(body) <= batch.staged_offset,
            "batch plan: the exchange of {} is too small", stage.name);
     if (stage.matrix < 0 || plain_input(body)) continue;
-    const std::int64_t row_bytes = 2 * padded_depth(program.tensors[stage.matrix].columns) + 4LL * kMaxStats;
-    used = std::max(used, batch.staged_offset + kBatchWidth * row_bytes);
+    const auto* experts = std::get_if<ops::Experts>(&body.anchor);
+    ensure(experts == nullptr || batch.scratch_bytes >= kBatchScratchBytes + kChoicesBytes,
+           "batch plan: {} has no scratch for its choices", stage.name);
+    const std::int64_t row_bytes = 2 * padded_depth(program.tensors[stage.matrix].columns);
+    const std::int64_t token_bytes = experts ? experts->chosen * row_bytes : row_bytes + 4LL * kMaxStats;
+    used = std::max(used, batch.staged_offset + kBatchWidth * token_bytes);
   }
   std::set<int> written;
   for (const Stage& stage : program.stages) {

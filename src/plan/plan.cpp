@@ -70,8 +70,11 @@ std::string to_string(const TaskGraph& graph, const DescribeTask& describe) {
     const Worker& worker = graph.workers[index];
     text += fmt::format("worker {}:{}\n", index, clause("tasks", worker.tasks));
     for (const Load& load : worker.loads)
-      text += fmt::format("  load for task {}: {} tiles of {} bytes at {}, queue depth {}\n", load.task,
-                          load.tiles, load.tile_bytes, load.offset, load.queue_depth);
+      text += fmt::format(
+          "  load for task {}: {} tiles of {} bytes {}, queue depth {}\n", load.task, load.tiles,
+          load.tile_bytes,
+          load.is_routed ? "for each chosen expert, shared out" : fmt::format("at {}", load.offset),
+          load.queue_depth);
   }
   return text;
 }
@@ -105,12 +108,16 @@ std::int64_t cache_bytes(const Plan& plan) {
 std::int64_t bytes_per_step(const Program& program, std::int64_t position) {
   std::vector<std::int64_t> elements(program.tensors.size());
   for (const Stage& stage : program.stages) {
-    // All of a vector, or the one row of a matrix that is looked up.
+    const auto* routed = std::get_if<ops::Experts>(&program.bodies[stage.body].anchor);
+    // All of a vector, or the rows of a matrix that are looked up.
     for (const int operand : stage.operands)
       if (const Tensor& tensor = program.tensors[operand]; tensor.role != Role::activation)
-        elements[operand] = std::max(elements[operand], tensor.columns);
-    if (stage.matrix >= 0)
-      elements[stage.matrix] = program.tensors[stage.matrix].rows * program.tensors[stage.matrix].columns;
+        elements[operand] = std::max(
+            elements[operand], tensor.columns * (routed && tensor.role == Role::matrix ? routed->chosen : 1));
+    if (stage.matrix >= 0) {
+      const Tensor& matrix = program.tensors[stage.matrix];
+      elements[stage.matrix] = (routed ? routed->chosen * matrix.expert_rows : matrix.rows) * matrix.columns;
+    }
     if (const auto* attention = std::get_if<ops::Attention>(&program.bodies[stage.body].anchor)) {
       const std::int64_t seen =
           attention->window > 0 ? std::min(position + 1, attention->window) : position + 1;

@@ -41,10 +41,11 @@ struct Plan : TaskGraph {
   Program program;
   Layout layout;
   int ring_slots = 0;
-  int scout_slots = 0;    // past a full ring, that a worker asks L2 for
-  int scratch_bytes = 0;  // of shared memory, beside the ring
-  WidePlan wide;          // without stages, prompts go through the steps
-  BatchPlan batch;        // without a ring, sequences take turns at the steps
+  int scout_slots = 0;      // past a full ring, that a worker asks L2 for
+  int scratch_bytes = 0;    // of shared memory, beside the ring
+  bool has_routes = false;  // in any model of the kernel
+  WidePlan wide;            // without stages, prompts go through the steps
+  BatchPlan batch;          // without a ring, sequences take turns at the steps
 
   // With trees, a step is the target's or a draft's. Each draft is a plan with memory of its own, but the
   // same workers, ring and page numbers.

@@ -61,6 +61,10 @@ struct Load {
   std::int64_t tiles = 0;
   std::int64_t tile_bytes = 0;
   int queue_depth = 1;  // copies in flight while the task waits for them
+  // Instead, `tiles` are those of one expert, and the feeder brings the worker's share of the chosen ones. It
+  // learns which those are from this task if it opens a route, and else has them from an earlier one.
+  bool is_routed = false;
+  bool opens_route = false;
 };
 
 struct Worker {

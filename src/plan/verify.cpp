@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "plan/rehearsal.h"
 #include "plan/verify_memory.h"
+#include "plan/verify_routes.h"
 
 namespace onekernel {
 namespace {
@@ -194,6 +195,7 @@ void verify_model(const Plan& plan) {
   if (!plan.wide.stages.empty()) verify(plan.wide, plan.program);
   if (plan.batch.exists()) verify(plan.batch, plan.program, plan);
   verify_teams(plan);
+  verify_routes(plan);
 }
 
 }  // namespace
@@ -209,7 +211,8 @@ void verify(const Plan& plan) {
     ensure(own.layout.pages == plan.layout.pages && own.layout.spare_pages == kSparePages,
            "plan: model {} does not have the pages that trees need", model);
     ensure(own.target.workers == plan.target.workers && own.ring_slots == plan.ring_slots &&
-               own.scratch_bytes == plan.scratch_bytes && own.batch.ring_slots == plan.batch.ring_slots,
+               own.scratch_bytes == plan.scratch_bytes && own.batch.ring_slots == plan.batch.ring_slots &&
+               (!own.target.is_gpu() || own.has_routes == plan.has_routes),
            "plan: model {} does not share the workers and the ring", model);
   }
 }

@@ -43,7 +43,7 @@ void verify_buffer(const Layout& layout, const Tensor& tensor, const Buffer& buf
          part.end, buffer.polled ? "polled" : "unpolled");
 }
 
-void verify_load(const Plan& plan, const Load& load, const ops::Matmul& matmul) {
+void verify_load(const Plan& plan, const Load& load, const Anchor& anchor) {
   const auto check = [&](bool holds, std::string_view fault) {
     if (!holds) fail<InternalError>("plan: the load of {} {}", describe_task(plan, load.task), fault);
   };
@@ -53,13 +53,20 @@ void verify_load(const Plan& plan, const Load& load, const ops::Matmul& matmul) 
   const Tensor& tensor = plan.program.tensors[matrix];
   check(size_of(tensor.dtype) == 2, "is of a matrix that is not 16-bit");
 
-  const Interval rows{task.columns.begin * matmul.arms, task.columns.end * matmul.arms};
+  // A routed load has the tiles of the first expert, and may be for any other.
+  const auto* experts = std::get_if<ops::Experts>(&anchor);
+  const int arms = experts ? experts->arms : std::get<ops::Matmul>(anchor).arms;
+  const Interval rows = experts ? Interval{0, experts->columns * arms}
+                                : Interval{task.columns.begin * arms, task.columns.end * arms};
+  check(load.is_routed == (experts != nullptr) && load.opens_route == (experts && experts->opens_route),
+        "does not follow that task's route");
   const std::int64_t tile_bytes = kTileRows * padded_depth(tensor.columns) * 2;
   check(rows.begin % kTileRows == 0 && load.tile_bytes == tile_bytes &&
             load.offset == rows.begin / kTileRows * tile_bytes &&
             load.tiles == ceil_div(rows.size(), kTileRows),
         "is not that task's tiles");
-  check(load.offset >= 0 && load.offset + load.tiles * tile_bytes <= plan.layout.buffers[matrix].bytes,
+  check(load.offset >= 0 && load.offset + (experts ? experts->experts : 1) * load.tiles * tile_bytes <=
+                                plan.layout.buffers[matrix].bytes,
         "leaves its matrix");
   check(load.queue_depth >= 1 && load.queue_depth <= plan.ring_slots,
         "has a queue depth that the ring cannot hold");
@@ -70,11 +77,13 @@ void verify_loads(const Plan& plan, int index) {
   auto load = worker.loads.begin();
   for (const int task : worker.tasks) {
     const Stage& stage = plan.program.stages[plan.tasks[task].stage];
-    const auto* matmul = std::get_if<ops::Matmul>(&plan.program.bodies[stage.body].anchor);
-    if (matmul == nullptr || !plan.target.is_gpu()) continue;
+    const Anchor& anchor = plan.program.bodies[stage.body].anchor;
+    const bool streams =
+        std::holds_alternative<ops::Matmul>(anchor) || std::holds_alternative<ops::Experts>(anchor);
+    if (!streams || !plan.target.is_gpu()) continue;
     if (load == worker.loads.end() || load->task != task)
       fail<InternalError>("plan: the next load of worker {} is not for {}", index, describe_task(plan, task));
-    verify_load(plan, *load++, *matmul);
+    verify_load(plan, *load++, anchor);
   }
   ensure(load == worker.loads.end(), "plan: worker {} has a load that no task takes", index);
 }

@@ -190,7 +190,7 @@ bool Backend::start() {
     const std::span tokens(mail_.tokens_of(chunk.seat), chunk.end + 1);
     const std::span pages(mail_.pages + mail_.pages_at(chunk.seat), ceil_div(chunk.end, kPagePositions));
     start_chunk(first, tokens.subspan(first, chunk.end - first), pages);
-    const Sequence& sequence = mail_.box->sequences[chunk.seat];
+    const Sequence& sequence = sequence_of_chunk();
     chunk.drafted = sequence.drafting == Drafting::never
                         ? sequence.drafted
                         : add_draft_chunks({sequence.drafted, chunk.end}, tokens, pages);

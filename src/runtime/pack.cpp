@@ -61,14 +61,18 @@ std::vector<Job> make_jobs(const Plan& plan) {
 // In the order of the source, so that neighbours there share a read however the arms interleave them.
 std::vector<Row> rows_of(const Tensor& matrix, Interval range) {
   const int arms = count_of(matrix.arms);
+  std::vector<std::int64_t> starts{0};
+  for (const Piece& piece : matrix.pieces) starts.push_back(starts.back() + piece.rows);
+  const int experts = std::max(matrix.experts, 1);
+  const std::int64_t pitch = matrix.rows / experts;
   std::vector<Row> rows;
   for (std::int64_t r = range.begin; r < std::min(range.end, matrix.rows); ++r) {
-    Row row{.from = matrix.arms[r % arms](r / arms), .to = r - range.begin};
-    while (row.piece < count_of(matrix.pieces) && row.from >= matrix.pieces[row.piece].rows)
-      row.from -= matrix.pieces[row.piece++].rows;
-    ensure(row.from >= 0 && row.piece < count_of(matrix.pieces), "row {} of {} is in none of its pieces", r,
-           matrix.name);
-    rows.push_back(row);
+    const std::int64_t own = r % pitch;
+    if (matrix.experts > 0 && own >= matrix.expert_rows) continue;
+    const std::int64_t from = r / pitch * (starts.back() / experts) + matrix.arms[own % arms](own / arms);
+    ensure(from >= 0 && from < starts.back(), "row {} of {} is in none of its pieces", r, matrix.name);
+    const auto piece = static_cast<int>(std::ranges::upper_bound(starts, from) - starts.begin()) - 1;
+    rows.push_back({piece, from - starts[piece], r - range.begin});
   }
   std::ranges::sort(rows, {}, [](const Row& row) { return std::pair(row.piece, row.from); });
   return rows;
@@ -118,7 +122,8 @@ class Packer {
     const Row& first = rows.front();
     const std::int64_t columns = matrix.columns;
     read_.resize((rows.back().from + 1 - first.from) * columns * Size);
-    source_.read(matrix.pieces[first.piece].weight, first.from * columns, matrix.dtype, read_);
+    const Piece& piece = matrix.pieces[first.piece];
+    source_.read(piece.weight, piece.first + first.from * columns, matrix.dtype, read_);
     for (const Row& row : rows) {
       const std::byte* from = &read_[(row.from - first.from) * columns * Size];
       std::byte* to = &packed_[packed_index(row.to, 0, columns) * Size];
@@ -139,7 +144,7 @@ class Packer {
     for (std::int64_t column = 0; column < matrix.columns; column += kBlockColumns) {
       const std::int64_t count = std::min<std::int64_t>(kBlockColumns, matrix.columns - column);
       for (std::int64_t i = 0; i < count; ++i)
-        source_.read(piece.weight, (column + i) * piece.rows + first.from, matrix.dtype,
+        source_.read(piece.weight, piece.first + (column + i) * piece.rows + first.from, matrix.dtype,
                      std::span(read_).subspan(i * line, line));
       for (const Row& row : rows) {
         const std::byte* from = &read_[(row.from - first.from) * Size];

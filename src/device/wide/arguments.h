@@ -11,11 +11,13 @@ enum StageWord : int {  // NOLINT(performance-enum-size): these index records
   kStageOutput,  // 0 if only its cache is wanted
   kStageCache,
   kStageMatrix,
-  kStageTiles,    // of its matrix, or 0
+  kStageTiles,    // of its matrix or of each expert's, or 0
   kStageBlocks,   // in each of those
   kStageMeeting,  // after how many meetings of the workers its matmul's input is there
+  kStageExperts,  // or 0
+  kStageChosen,
 };
-static_assert(int{kStageMeeting} < int{kOperandWords});
+static_assert(int{kStageChosen} < int{kOperandWords});
 
 struct Arguments {
   const unsigned long long* stages;
@@ -33,6 +35,7 @@ struct Arguments {
   Counter* meetings;  // zero at launch
   long long wait_limit_ns;
   int* failed;  // in mapped host memory
+  int given;    // as in Sequence
 };
 
 }  // namespace onekernel::device::wide

@@ -39,10 +39,17 @@ struct Control {
     } carry;
   } step;
   volatile int given_up;  // every wait ends at once
+  int given;              // only if a formula needs it
+
+  // In a stage of experts: how many tokens each has, and whether the feeder has yet to finish with that.
+  volatile unsigned short expert_tokens[kMaxExperts];
+  volatile int is_feeding_experts;
 };
 static_assert(sizeof(Control) <= kWideControlBytes);
 
 __device__ inline Control& control() { return *reinterpret_cast<Control*>(shared_memory); }
+
+__device__ inline int given_of(int /*token*/) { return control().given; }
 
 __device__ inline char* slot_at(int slot) {
   return shared_memory + kWideControlBytes + slot * kWideSlotBytes;

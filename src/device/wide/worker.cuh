@@ -1,8 +1,9 @@
 // The wide kernel: one block on each SM takes a chunk of a prompt through the stages that fill the KV cache.
 //
-// A generated kernel has dispatch(), which runs a body by number.
+// A generated kernel has dispatch(), which runs a body by number, kHasRoutes and kReadsGiven.
 #pragma once
 
+#include "ops/experts/wide.cuh"
 #include "ops/matmul/wide.cuh"
 
 namespace onekernel::device::wide {
@@ -24,6 +25,8 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     fence_for_copies();
     shared.step = {arguments.ids, {arguments.first_position}, {arguments.first_position, arguments.pages}};
     shared.given_up = 0;
+    if constexpr (Kernel::kHasRoutes) shared.is_feeding_experts = 0;
+    if constexpr (Kernel::kReadsGiven) shared.given = arguments.given;
   }
   __syncthreads();
   const auto record = [&](int stage) { return arguments.stages + 1LL * stage * arguments.stage_words; };
@@ -41,8 +44,13 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     if (thread.warp != kWarps) return;
     unsigned slots = 0;
 #pragma unroll 1
-    for (int stage = 0; stage < arguments.stage_count; ++stage)
-      feed_matmul(arguments, record(stage), thread.lane, slots);
+    for (int stage = 0; stage < arguments.stage_count; ++stage) {
+      if (Kernel::kHasRoutes && __ldg(record(stage) + kStageExperts) > 0) {
+        feed_experts(arguments, record(stage), thread.lane, slots);
+      } else {
+        feed_matmul(arguments, record(stage), thread.lane, slots);
+      }
+    }
   }
 }
 

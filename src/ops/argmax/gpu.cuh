@@ -5,23 +5,6 @@
 
 namespace onekernel::device {
 
-// The best column that a lane has seen. It must be offered them in order.
-struct Best {
-  unsigned rank = 0;  // below that of every float
-  int column = 0;
-
-  [[nodiscard]] __device__ float value() const { return value_of_rank(rank); }
-
-  __device__ void offer(float value, int at) {
-    if (rank_of(value) > rank) *this = {rank_of(value), at};
-  }
-
-  [[nodiscard]] __device__ Best across_lanes() const {
-    const unsigned top = __reduce_max_sync(kAllLanes, rank);
-    return {top, __reduce_min_sync(kAllLanes, rank == top ? column : 0x7FFFFFFF)};
-  }
-};
-
 struct ArgmaxParts {
   static constexpr int kPerLane = 4;
   static constexpr int kRounds = kArgmaxPart / (kLanes * kPerLane);

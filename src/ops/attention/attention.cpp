@@ -10,7 +10,9 @@ std::string Attention::device_type() const {
   // C++17 takes no float as a template argument, so the scale travels as its bits.
   const auto bits = [](float number) { return fmt::format("{:#x}u", std::bit_cast<std::uint32_t>(number)); };
   return fmt::format("Attention<{}, {}, {}, {}, {}{}>", heads, kv_heads, head_size, bits(scale), window,
-                     soft_cap == 0 ? "" : ", " + bits(soft_cap));
+                     has_sinks       ? ", " + bits(soft_cap) + ", true"
+                     : soft_cap == 0 ? ""
+                                     : ", " + bits(soft_cap));
 }
 
 }  // namespace onekernel::ops

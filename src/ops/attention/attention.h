@@ -17,6 +17,7 @@ struct Attention {
   float scale = 1;
   std::int64_t window = 0;  // 0 for none
   float soft_cap = 0;       // likewise
+  bool has_sinks = false;   // which are a fourth prologue, with a score for each head
 
   // Columns of the cache that one KV head has: a key and a value.
   [[nodiscard]] std::int64_t cache_columns() const { return 2 * padded_depth(head_size); }
@@ -29,7 +30,7 @@ struct Attention {
     const Interval query{columns.begin / head_size, columns.end / head_size};
     const Interval kv{query.begin / sharing, ceil_div(query.end, sharing)};
     const Interval kv_columns{kv.begin * head_size, kv.end * head_size};
-    return {.inputs = {columns, kv_columns, kv_columns},
+    return {.inputs = {columns, kv_columns, kv_columns, query},
             .cache_read = {kv.begin * cache_columns(), kv.end * cache_columns()},
             .cache_written = {ceil_div(query.begin, sharing) * cache_columns(), kv.end * cache_columns()}};
   }

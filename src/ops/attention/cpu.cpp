@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "base/convert.h"
 #include "ops/attention/attention.h"
@@ -95,13 +96,13 @@ class KvHead {
 };
 
 // Turns scores into the numerators of their softmax, and returns its denominator.
-float exponentiate(float* scores, std::int64_t count, float scale, float soft_cap) {
+float exponentiate(float* scores, std::int64_t count, float scale, float soft_cap, float sink) {
   for (std::int64_t i = 0; i < count; ++i) scores[i] *= scale;
   if (soft_cap != 0)
     for (std::int64_t i = 0; i < count; ++i) scores[i] = soft_cap * std::tanh(scores[i] / soft_cap);
   const float largest = cpu::reduce(Reduction::max, scores, count);
   for (std::int64_t i = 0; i < count; ++i) scores[i] = std::exp(scores[i] - largest);
-  return cpu::reduce(Reduction::sum, scores, count);
+  return cpu::reduce(Reduction::sum, scores, count) + std::exp(sink - largest);
 }
 
 }  // namespace
@@ -131,7 +132,9 @@ void Attention::run(const cpu::TaskView& task) const {
                     [&](const std::byte* rows, std::int64_t first, std::int64_t count) {
                       kernels.dot_rows(rows, count, padded, query, scores + first);
                     });
-    const float total = exponentiate(scores, positions.size(), scale, soft_cap);
+    float sink = -std::numeric_limits<float>::infinity();
+    if (has_sinks) task.input(3, token, {columns.begin / head_size, columns.end / head_size}, &sink);
+    const float total = exponentiate(scores, positions.size(), scale, soft_cap, sink);
     std::fill_n(result, padded, 0.0F);
     kv.for_each_run(token, kValue, positions,
                     [&](const std::byte* rows, std::int64_t first, std::int64_t count) {

@@ -178,8 +178,9 @@ class Flash {
     float total = totals_[half];
     total += __shfl_xor_sync(kAllLanes, total, 1);
     total += __shfl_xor_sync(kAllLanes, total, 2);
-    const float scale = __fdividef(1, total);
     const int query = own_query(half);
+    const float scale =
+        __fdividef(1, Shape::template denominator<Body>(task_.operands, head_of(query), tops_[half], total));
     if (query >= arguments_.width * Shape::kSharing) return;
 #pragma unroll
     for (int i = 0; i < ceil_div(kSize, 8); ++i) {

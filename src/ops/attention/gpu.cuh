@@ -5,10 +5,11 @@
 
 namespace onekernel::device {
 
-template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0>
+template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0,
+          bool kHasSinks = false>
 struct Attention {
   template <bool kTrees>
-  struct ShapeWith : AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits> {
+  struct ShapeWith : AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits, kHasSinks> {
     static constexpr bool kHasTrees = kTrees;
     static constexpr int kHeldPages = kSize <= 128 ? 2 : 1;  // that a warp has registers for
     static constexpr int kRoundPositions = kWarps * kHeldPages * kPagePositions;

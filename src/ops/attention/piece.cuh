@@ -347,7 +347,8 @@ class AttentionPiece {
     const int output_column = head_of(query) * kSize + column;
     Site<Body::template Epilogue, 2> site[1];
     site[0].fetch(task_.operands, row, output_column);
-    const float results[2] = {__fdividef(sum.outputs[0], sum.total), __fdividef(sum.outputs[1], sum.total)};
+    const float total = Shape::template denominator<Body>(task_.operands, head_of(query), sum.top, sum.total);
+    const float results[2] = {__fdividef(sum.outputs[0], total), __fdividef(sum.outputs[1], total)};
     settle(task_.operands, site, [&](int /*site*/) { return exists; });
     if (exists)
       task_.store(row, output_column, site[0].evaluate(kValue, 0, nullptr, results),

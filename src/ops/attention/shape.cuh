@@ -1,7 +1,7 @@
 // The numbers of an attention stage.
 #pragma once
 
-#include "device/math.cuh"
+#include "device/formula.cuh"
 
 namespace onekernel::device {
 
@@ -9,7 +9,7 @@ namespace onekernel::device {
 constexpr float kNoScore = -3e38F;
 
 template <int kQueryHeads, int kKeyHeads, int kSize, unsigned kScaleBits, int kWindowPositions,
-          unsigned kSoftCapBits>
+          unsigned kSoftCapBits, bool kHasSinks>
 struct AttentionShape {
   static constexpr int kHeads = kQueryHeads;
   static constexpr int kKvHeads = kKeyHeads;
@@ -26,6 +26,19 @@ struct AttentionShape {
     } else {
       const float cap = __uint_as_float(kSoftCapBits);
       return tanhf(product * (scale / cap)) * (cap * 1.44269504F);
+    }
+  }
+
+  // The denominator of a head's softmax, from the largest exponent and the total of the positions' powers.
+  template <class Body>
+  __device__ static float denominator(const typename Body::Operands& operands, int head, float top,
+                                      float total) {
+    if constexpr (kHasSinks) {
+      Site<Body::template Prologue3, 1> sink;
+      sink.fetch(operands, 0, head);
+      return total + fast_exp2(sink.evaluate(kValue, 0) * 1.44269504F - top);
+    } else {
+      return total;
     }
   }
 

@@ -7,9 +7,10 @@
 
 namespace onekernel::device::wide {
 
-template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0>
+template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0,
+          bool kHasSinks = false>
 struct Attention {
-  using Shape = AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits>;
+  using Shape = AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits, kHasSinks>;
 
   template <class Body>
   __device__ __forceinline__ static void run(const Task<Body>& task, Progress& progress) {

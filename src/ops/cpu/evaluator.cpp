@@ -40,7 +40,8 @@ float fold(float start, const float* values, std::int64_t count) {
 }
 
 int value_of(TokenField field, const Leaves& leaves) {
-  return field == TokenField::id ? leaves.id : leaves.position;
+  return std::array{leaves.id, leaves.position, leaves.carry, leaves.given, leaves.expert}.at(
+      static_cast<std::size_t>(field));
 }
 
 // Reads `count` neighbouring columns of the row that `read` names.

@@ -24,6 +24,8 @@ struct Leaves {
   int id = 0;
   int position = 0;
   int carry = 0;
+  int given = 0;
+  int expert = 0;
   // A formula with stats writes them here, and an epilogue reads them.
   float* stats = nullptr;
   // For an epilogue: `arms` results for each column that is asked for.

@@ -37,6 +37,7 @@ Leaves TaskView::leaves(int token, int stats_row) const {
           .id = tokens_.id[token],
           .position = tokens_.position[token],
           .carry = tokens_.carry[token],
+          .given = tokens_.sequences[tokens_.seat[token]].given,
           .stats = stats_ + std::int64_t{stats_row} * kMaxStats};
 }
 
@@ -55,9 +56,10 @@ void TaskView::round(float* values, std::int64_t count) const {
   }
 }
 
-void TaskView::finish(int token, Interval columns, const float* results, int arms) const {
+void TaskView::finish(int token, Interval columns, const float* results, int arms, int expert) const {
   Leaves known = leaves(token, token);
   known.arms = arms;
+  known.expert = expert;
   std::array<float, kBatch> values;  // NOLINT(*-member-init): written before it is read
   for (std::int64_t begin = columns.begin; begin < columns.end; begin += kBatch) {
     const Interval batch{begin, std::min(begin + kBatch, columns.end)};

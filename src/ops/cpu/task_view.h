@@ -39,6 +39,7 @@ struct Tokens : Step {
   const int* pages = nullptr;  // for each seat, the page of each kPagePositions positions
   std::int64_t seat_pages = 0;
   std::int64_t spare_page = 0;
+  const Sequence* sequences = nullptr;  // for each seat
 
   [[nodiscard]] const int* pages_of(int token) const { return pages + seat[token] * seat_pages; }
 };
@@ -62,7 +63,8 @@ class TaskView {
   // Rounds values to what the anchor's dtype can hold.
   void round(float* values, std::int64_t count) const;
   // Evaluates the epilogue, with `arms` results for each of the columns, and stores it.
-  void finish(int token, Interval columns, const float* results = nullptr, int arms = 1) const;
+  void finish(int token, Interval columns, const float* results = nullptr, int arms = 1,
+              int expert = 0) const;
   // Stores values in the output, without the epilogue.
   void store(int token, Interval columns, const float* values) const;
 

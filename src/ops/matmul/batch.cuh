@@ -10,14 +10,36 @@
 
 namespace onekernel::device {
 
-template <class Body, int kArms, class Ring>
+// For all threads of a stage's tasks. It orders their earlier writes before their later reads.
+template <class Body>
+__device__ __forceinline__ void meet_team(const Task<Body>& task) {
+  Counter& meeting = task.arguments.counters[task.meeting];
+  sync_task_threads();
+  if (task.thread.index == 0) release_increment(&meeting.value);
+  if (task.thread.warp == 0) wait_for_count(meeting, Body::kMembers * (control().runs[Body::kModel] + 1U));
+  sync_task_threads();
+}
+
+// For all threads of a task: evaluates one row of its input, as row `place` of the kRows that are staged.
+template <int kRows, class Body, class Input>
+__device__ __forceinline__ void stage_row(const Task<Body>& task, Input& row, int place) {
+  row.take_early_stats();
+  row.hand_over([&](int column, uint2 words) {
+    if (column < padded_depth(Input::kDepth))
+      store_pair(
+          reinterpret_cast<typename Body::AnchorType*>(task.exchange) + blocked_index(kRows, place, column),
+          words.x, words.y);
+  });
+}
+
+template <class Body, int kArms, class Ring, class Taken = BatchRows<Body>>
 class BatchMatmulTask {
   using T = typename Body::AnchorType;
   using Input = MatmulInput<Body, 1>;
   using Epilogue = Site<Body::template Epilogue, 4>;
 
-  static constexpr int kStats = Body::template Prologue0<4>::kStats;
-  static constexpr int kBlocks = ceil_div(Input::kDepth, kBlockColumns);
+  static constexpr int kStats = Body::kStagesInput ? Body::template Prologue0<4>::kStats : 0;
+  static constexpr int kBlocks = ceil_div(Taken::kDepth, kBlockColumns);
   static constexpr int kTileColumns = kTileRows / kArms;
   static constexpr int kPairColumns = kBatchSlotTiles * kTileColumns;
   static constexpr int kGroupColumns = kGroupTiles * kTileColumns;
@@ -45,8 +67,13 @@ class BatchMatmulTask {
   static_assert(kWarps * sizeof(WarpScratch) == kBatchScratchBytes);
 
  public:
-  __device__ BatchMatmulTask(const Task<Body>& task, Ring& ring)
-      : task_(task), ring_(ring), warp_(task.thread.warp), lane_(task.thread.lane), width_(step_width()) {}
+  __device__ BatchMatmulTask(const Task<Body>& task, Ring& ring, const Taken& rows = {})
+      : task_(task),
+        ring_(ring),
+        rows_(rows),
+        warp_(task.thread.warp),
+        lane_(task.thread.lane),
+        width_(rows.count()) {}
 
   __device__ __forceinline__ void run() {
     if constexpr (Body::kStagesInput) stage_input();
@@ -80,12 +107,8 @@ class BatchMatmulTask {
   __device__ __forceinline__ void stage_input() const {
 #pragma unroll 1
     for (int token = task_.member; token < width_; token += Body::kMembers) {
-      Input row(task_, token);
-      row.take_early_stats();
-      row.hand_over([&](int column, uint2 words) {
-        if (column < kBlocks * kBlockColumns)
-          store_pair(input() + activation_index(kBatchWidth, token, column, Input::kDepth), words.x, words.y);
-      });
+      Input row(task_, {token});
+      stage_row<kBatchWidth>(task_, row, token);
       if constexpr (kStats > 0) {
         row.share_late_stats();
         sync_task_threads();
@@ -97,19 +120,15 @@ class BatchMatmulTask {
         if (token + Body::kMembers < width_) sync_task_threads();
       }
     }
-    Counter& meeting = task_.arguments.counters[task_.meeting];
-    sync_task_threads();
-    if (task_.thread.index == 0) release_increment(&meeting.value);
-    if (warp_ == 0) wait_for_count(meeting, Body::kMembers * (control().runs[Body::kModel] + 1U));
-    sync_task_threads();
+    meet_team(task_);
   }
 
   // Starts the copy of a block, once the reads that `words_read` was computed from have returned.
   __device__ void request(int block, int place, unsigned words_read) const {
     if (block < kBlocks && lane_ == 0)
       start_bulk_copy(scratch_of(warp_).inputs[place] + zero_after(words_read),
-                      input() + block * kBatchWidth * kBlockColumns, width_ * kBlockColumns * 2,
-                      Ring::input_landed(warp_, place), sharing_policy());
+                      input() + (block * Taken::kStagedRows + rows_.first()) * kBlockColumns,
+                      width_ * kBlockColumns * 2, Ring::input_landed(warp_, place), sharing_policy());
   }
 
   // Rows past the step's width hold anything, and so do those past the last tile. They only reach their own
@@ -183,7 +202,9 @@ class BatchMatmulTask {
     for (int site = 0; site < kSites; ++site) {
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn)
-        sites_[turn][site].fetch(task_.operands, token_of(thread, site), first + column_of(thread, turn));
+        sites_[turn][site].fetch(
+            task_.operands, rows_.token(token_of(thread, site)),
+            rows_.output_column(token_of(thread, site), first + column_of(thread, turn)));
 #pragma unroll
       for (int stat = 0; stat < kStats; ++stat)
         stats_[site][stat] = __uint_as_float(load_relaxed(stats_of(token_of(thread, site)) + stat));
@@ -226,11 +247,13 @@ class BatchMatmulTask {
       for (int i = 0; i < 4 * kArms; ++i) results.of[i] += part.of[i];
     }
     const auto value = [&](int i) { return site.evaluate(kValue, i, stats, results.of + i * kArms); };
-    task_.store(token, column, float4{value(0), value(1), value(2), value(3)});
+    task_.store(rows_.token(token), rows_.output_column(token, column),
+                float4{value(0), value(1), value(2), value(3)});
   }
 
   const Task<Body>& task_;
   Ring& ring_;
+  const Taken rows_;
   const int warp_;
   const int lane_;
   const int width_;

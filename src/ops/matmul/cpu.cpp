@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/util.h"
-#include "ops/cpu/task_view.h"
 #include "ops/matmul/matmul.h"
+#include "ops/matmul/products.h"
 
 namespace onekernel::ops {
 namespace {
@@ -13,27 +13,41 @@ constexpr std::int64_t kBatchRows = 1024;
 
 }  // namespace
 
-void Matmul::run(const cpu::TaskView& task) const {
-  const int width = task.tokens().width;
-  const std::int64_t padded = padded_depth(depth);
-  auto* inputs = task.scratch().take<float>(width * padded);
-  for (int token = 0; token < width; ++token) {
-    float* input = inputs + token * padded;
-    task.input(0, token, {0, depth}, input);
-    task.round(input, depth);
-    std::fill(input + depth, input + padded, 0.0F);
-  }
+Products::Products(const cpu::TaskView& task, std::int64_t depth, int arms)
+    : task_(task),
+      depth_(depth),
+      arms_(arms),
+      inputs_(task.scratch().take<float>(task.tokens().width * padded_depth(depth))),
+      sums_(task.scratch().take<float>(task.tokens().width * kBatchRows)) {}
 
-  auto* sums = task.scratch().take<float>(width * kBatchRows);
-  const Interval columns = task.columns();
-  for (std::int64_t begin = columns.begin; begin < columns.end; begin += kBatchRows / arms) {
-    const Interval batch{begin, std::min(begin + kBatchRows / arms, columns.end)};
-    const std::int64_t tiles = ceil_div(batch.size() * arms, kTileRows);
-    task.kernels().multiply(task.matrix() + begin * arms * padded * size_of(task.anchor_dtype()), tiles,
-                            padded, inputs, width, sums);
-    for (int token = 0; token < width; ++token)
-      task.finish(token, batch, sums + token * tiles * kTileRows, arms);
+void Products::add(const Row& row) {
+  float* input = inputs_ + count_ * padded_depth(depth_);
+  rows_.at(count_++) = row;
+  task_.input(0, row.token, {row.input_column, row.input_column + depth_}, input);
+  task_.round(input, depth_);
+  std::fill(input + depth_, input + padded_depth(depth_), 0.0F);
+}
+
+void Products::run(std::int64_t first_tile, Interval columns) const {
+  const std::int64_t padded = padded_depth(depth_);
+  for (std::int64_t begin = columns.begin; begin < columns.end; begin += kBatchRows / arms_) {
+    const std::int64_t end = std::min(begin + kBatchRows / arms_, columns.end);
+    const std::int64_t tiles = ceil_div((end - begin) * arms_, kTileRows);
+    const std::int64_t first_row = first_tile * kTileRows + begin * arms_;
+    task_.kernels().multiply(task_.matrix() + first_row * padded * size_of(task_.anchor_dtype()), tiles,
+                             padded, inputs_, count_, sums_);
+    for (int i = 0; i < count_; ++i) {
+      const Row& row = rows_.at(i);
+      task_.finish(row.token, {row.output_column + begin, row.output_column + end},
+                   sums_ + i * tiles * kTileRows, arms_, row.expert);
+    }
   }
+}
+
+void Matmul::run(const cpu::TaskView& task) const {
+  Products products(task, depth, arms);
+  for (int token = 0; token < task.tokens().width; ++token) products.add({token});
+  products.run(0, task.columns());
 }
 
 }  // namespace onekernel::ops

@@ -7,9 +7,9 @@
 
 namespace onekernel::device {
 
-template <class Body, int kArms, int kWidth, class Ring>
+template <class Body, int kArms, int kWidth, class Ring, class Taken = StepRows<Body, kWidth>>
 class MatmulTask {
-  using Input = MatmulInput<Body, kWidth>;
+  using Input = MatmulInput<Body, kWidth, Taken>;
   using Epilogue = Site<Body::template Epilogue, 2>;
 
   static constexpr int kTileColumns = kTileRows / kArms;
@@ -40,7 +40,8 @@ class MatmulTask {
   };
 
  public:
-  __device__ MatmulTask(const Task<Body>& task, Ring& ring) : task_(task), ring_(ring), input_(task) {}
+  __device__ MatmulTask(const Task<Body>& task, Ring& ring, const Taken& rows = {})
+      : task_(task), ring_(ring), input_(task, rows) {}
 
   __device__ __forceinline__ void run() {
     fetch_epilogue(task_.begin);
@@ -144,7 +145,7 @@ class MatmulTask {
   // This thread's share of a round of the epilogue. Items are in the order in which the sums lie.
   struct Item {
     int index;
-    int token;
+    int row;
     int column;
     bool exists;
   };
@@ -152,17 +153,18 @@ class MatmulTask {
   [[nodiscard]] __device__ Item item_of(int first, int round) const {
     const int index = round * kTaskThreads + task_.thread.index;
     const int tile = index / (kWidth * kTilePairs);
-    const int token = index / kTilePairs % kWidth;
+    const int row = index / kTilePairs % kWidth;
     const int column = first + tile * kTileColumns + index % kTilePairs * 2;
-    return {index, token, column,
-            tile < kTiles && column < task_.end && (kWidth == 1 || token < step_width())};
+    return {index, row, column,
+            tile < kTiles && column < task_.end && (kWidth == 1 || input_.rows().present().has(row))};
   }
 
   __device__ void fetch_epilogue(int first) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const Item item = item_of(first, round);
-      epilogue_[round].fetch(task_.operands, item.token, min(item.column, task_.end - 1) / 2 * 2);
+      epilogue_[round].fetch(task_.operands, input_.rows().token(item.row),
+                             input_.rows().output_column(item.row, min(item.column, task_.end - 1) / 2 * 2));
     }
   }
 
@@ -205,8 +207,9 @@ class MatmulTask {
       for (int i = 0; i < 2 * kArms; ++i) results.of[i] += part.of[i];
     }
     float stats[kMaxStats];
-    Input::read_stats(item.token, kMaxStats, stats);
-    task_.store(item.token, item.column, site.evaluate(kValue, 0, stats, results.of),
+    Input::read_stats(item.row, kMaxStats, stats);
+    task_.store(input_.rows().token(item.row), input_.rows().output_column(item.row, item.column),
+                site.evaluate(kValue, 0, stats, results.of),
                 site.evaluate(kValue, 1, stats, results.of + kArms));
   }
 

@@ -3,7 +3,7 @@
 // waits for another, except for a stat that the input itself needs.
 #pragma once
 
-#include "device/task.cuh"
+#include "ops/matmul/rows.cuh"
 
 namespace onekernel::device {
 
@@ -24,14 +24,14 @@ struct MatmulScratch {
 };
 static_assert(sizeof(MatmulScratch) == kMatmulScratchBytes);
 
-template <class Body, int kWidth>
+template <class Body, int kWidth, class Taken = StepRows<Body, kWidth>>
 class MatmulInput {
   static_assert(kWidth == 1 || kWidth == kDraftWidth || kWidth == kMaxWidth);
   using Input = Site<Body::template Prologue0, 4>;
   using Formula = typename Input::Formula;
 
  public:
-  static constexpr int kDepth = Formula::kColumns;
+  static constexpr int kDepth = Taken::kDepth;
   static constexpr int kChunks = ceil_div(kDepth, kSlotColumns);
   // A batch is what is fetched at once: one chunk of 16 tokens, two of 8, or up to 16 of one.
   static constexpr int kBatches = ceil_div(kChunks, kMaxWidth / kWidth);
@@ -52,10 +52,9 @@ class MatmulInput {
     return kDepth % kSlotColumns == 0 || (chunk * kWarpBlocks + i) * kWarps + task_.thread.warp < kBlocks;
   }
 
-  __device__ explicit MatmulInput(const Task<Body>& task, int first_token = 0)
-      : task_(task), first_token_(first_token) {
-    fetch(0);
-  }
+  __device__ MatmulInput(const Task<Body>& task, const Taken& rows) : task_(task), rows_(rows) { fetch(0); }
+
+  [[nodiscard]] __device__ const Taken& rows() const { return rows_; }
 
   // A pass over the input, and a meeting of the warps, for each stat that the input needs.
   __device__ void take_early_stats() {
@@ -189,20 +188,18 @@ class MatmulInput {
     return !can_overrun || column(batch, row) + (kDepth % 4 == 0 ? 0 : lane) < kDepth;
   }
 
-  // Rows past the step's width hold anything. They only reach their own rows of the result.
+  // Rows that are not present hold anything. They only reach their own rows of the result.
   __device__ void settle_batch() {
-    const int width = kWidth == 1 ? 1 : step_width();
-    settle(task_.operands, sites_, [&](int row) { return row % kWidth < width; });
+    const auto present = rows_.present();
+    settle(task_.operands, sites_, [&](int row) { return present.has(row % kWidth); });
   }
 
-  // Every worker reads the whole input, which in a wide step is half as many bytes as its weights. So a step
-  // leaves out each four rows that it lacks.
   __device__ void fetch(int batch) {
-    const int width = kWidth == 1 ? 1 : step_width();
+    const auto present = rows_.present();
 #pragma unroll
     for (int row = 0; row < kRows; ++row)
-      sites_[row].fetch(task_.operands, first_token_ + row % kWidth, column(batch, row),
-                        row % kWidth < 4 || row % kWidth / 4 * 4 < width);
+      sites_[row].fetch(task_.operands, rows_.token(row % kWidth),
+                        rows_.input_column(row % kWidth, column(batch, row)), present.fetches(row % kWidth));
   }
 
   __device__ void fetch_after(int batch) {
@@ -253,7 +250,7 @@ class MatmulInput {
   }
 
   const Task<Body>& task_;
-  const int first_token_;
+  const Taken rows_;
   Input sites_[kRows];
   float totals_[kMaxStats][kWidth] = {};
 };

@@ -33,7 +33,30 @@ __device__ inline char* staged_line(const Arguments& arguments, int token, int l
          token % kWidePatchTokens * kLineBytes;
 }
 
-// One warp fills the ring for a stage, if that is a matmul. `slots` counts those that it has filled.
+// One warp fills the ring for a patch. Lane t has where its tile t starts, and the lane after those where its
+// `input_bytes` start, whose next line is `input_pitch` further on. `slots` counts those that it has filled.
+// Returns false if the launch has failed.
+__device__ __forceinline__ bool feed_patch(const Arguments& arguments, const char* from, int blocks,
+                                           int input_bytes, int input_pitch, int lane, unsigned& slots) {
+  const bool brings_input = lane == kPatchTiles;
+#pragma unroll 1
+  for (int left = blocks; left > 0;
+       left -= 2, ++slots, from += brings_input ? input_pitch : 2 * kBlockBytes) {
+    const unsigned slot = slots % kWideSlots;
+    bounded_wait(arguments, [&] { return try_wait(control().empty[slot], ~(slots / kWideSlots) & 1); });
+    if (__any_sync(kAllLanes, control().given_up)) return false;
+    const int tile_bytes = min(left, 2) * kBlockBytes;
+    if (lane == 0) expect_bytes(control().full[slot], input_bytes + kPatchTiles * tile_bytes);
+    __syncwarp();
+    if (lane <= kPatchTiles)
+      start_expected_copy(
+          slot_at(static_cast<int>(slot)) + (brings_input ? 0 : kInputBytes + lane * 2 * kBlockBytes), from,
+          brings_input ? input_bytes : tile_bytes, control().full[slot]);
+  }
+  return true;
+}
+
+// The same for a stage, if that is a matmul.
 __device__ inline void feed_matmul(const Arguments& arguments, const unsigned long long* record, int lane,
                                    unsigned& slots) {
   const auto tiles = static_cast<int>(__ldg(record + kStageTiles));
@@ -46,37 +69,47 @@ __device__ inline void feed_matmul(const Arguments& arguments, const unsigned lo
   for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
        patch += static_cast<int>(gridDim.x)) {
     // Past the matrix's end, its last tile is repeated.
-    const bool brings_input = lane == kPatchTiles;
     const char* from =
-        brings_input ? staged_line(arguments, patches.first_token(patch), 0, ceil_div(blocks, 2))
-                     : Binder{record}.bind<char>(kStageMatrix) +
-                           1LL * min(patches.first_tile(patch) + lane, tiles - 1) * blocks * kBlockBytes;
-#pragma unroll 1
-    for (int left = blocks; left > 0;
-         left -= 2, ++slots, from += brings_input ? kInputBytes : 2 * kBlockBytes) {
-      const unsigned slot = slots % kWideSlots;
-      bounded_wait(arguments, [&] { return try_wait(control().empty[slot], ~(slots / kWideSlots) & 1); });
-      if (__any_sync(kAllLanes, control().given_up)) return;
-      const int tile_bytes = min(left, 2) * kBlockBytes;
-      if (lane == 0) expect_bytes(control().full[slot], kInputBytes + kPatchTiles * tile_bytes);
-      __syncwarp();
-      if (lane <= kPatchTiles)
-        start_expected_copy(
-            slot_at(static_cast<int>(slot)) + (brings_input ? 0 : kInputBytes + lane * 2 * kBlockBytes), from,
-            brings_input ? kInputBytes : tile_bytes, control().full[slot]);
-    }
+        lane == kPatchTiles
+            ? staged_line(arguments, patches.first_token(patch), 0, ceil_div(blocks, 2))
+            : Binder{record}.bind<char>(kStageMatrix) +
+                  1LL * min(patches.first_tile(patch) + lane, tiles - 1) * blocks * kBlockBytes;
+    if (!feed_patch(arguments, from, blocks, kInputBytes, kInputBytes, lane, slots)) return;
   }
 }
 
-template <class Body, int kArms>
+// Whose row of the input and the result it is, and where its columns start in each.
+struct Origin {
+  int token;
+  int input_column = 0;
+  int output_column = 0;
+};
+
+// The rows of a plain matmul are the chunk's tokens. ops/experts has the other kind.
+template <class Body>
+struct ChunkRows {
+  static constexpr int kDepth = Body::template Prologue0<4>::kColumns;
+  static constexpr int kColumns = Task<Body>::kColumns;
+  static constexpr int kEpilogueStats = Body::template Prologue0<4>::kStats;
+
+  const Arguments& arguments;
+
+  [[nodiscard]] __device__ int end() const { return arguments.width; }
+  [[nodiscard]] __device__ Origin origin(int row) const { return {row}; }
+  [[nodiscard]] __device__ char* line(int row, int index) const {
+    return staged_line(arguments, row, index, ceil_div(kDepth, kLineColumns));
+  }
+};
+
+template <class Body, int kArms, class Taken>
 class MatmulTask {
   using T = typename Body::AnchorType;
   using Input = typename Body::template Prologue0<4>;
 
-  static constexpr int kDepth = Input::kColumns;
+  static constexpr int kDepth = Taken::kDepth;
   static constexpr int kBlocks = ceil_div(kDepth, kBlockColumns);
   static constexpr int kLines = ceil_div(kDepth, kLineColumns);
-  static constexpr int kColumns = Task<Body>::kColumns;
+  static constexpr int kColumns = Taken::kColumns;
 
   // A squad's sums turn over in shared memory, so many tokens at a time. A thread then takes four columns.
   static constexpr int kSquadRows = kWidePatchRows / 2;
@@ -89,30 +122,21 @@ class MatmulTask {
   using Sums = float[kWidePatchTokens / 2];
 
  public:
-  __device__ MatmulTask(const Task<Body>& task, Progress& progress)
-      : task_(task), arguments_(task.arguments), progress_(progress), lane_(task.thread.lane) {}
+  __device__ MatmulTask(const Task<Body>& task, Progress& progress, const Taken& rows)
+      : task_(task), arguments_(task.arguments), progress_(progress), rows_(rows), lane_(task.thread.lane) {}
 
-  __device__ __forceinline__ void run() {
+  // For all task threads: the patch whose slots come next.
+  __device__ __forceinline__ void run_patch(int first_token, int first_tile) {
+    Sums sums = {};
 #pragma unroll 1
-    for (int token = task_.warp(); token < arguments_.width; token += task_.warps()) stage_input(token);
-    progress_.meet(arguments_, task_.thread);
-
-    const Patches patches(arguments_.width, ceil_div(kColumns * kArms, kTileRows));
+    for (int line = 0; line < kLines; ++line) multiply(sums, kBlocks % 2 == 0 || line + 1 < kLines);
 #pragma unroll 1
-    for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
-         patch += static_cast<int>(gridDim.x)) {
-      Sums sums = {};
-#pragma unroll 1
-      for (int line = 0; line < kLines; ++line) multiply(sums, kBlocks % 2 == 0 || line + 1 < kLines);
-      const int first_token = patches.first_token(patch);
-#pragma unroll 1
-      for (int token = 0; token < min(kWidePatchTokens, arguments_.width - first_token); token += kTurnTokens)
-        finish(sums, token, first_token + token, patches.first_tile(patch) * kTileRows);
-    }
+    for (int token = 0; token < min(kWidePatchTokens, rows_.end() - first_token); token += kTurnTokens)
+      finish(sums, token, first_token + token, first_tile * kTileRows);
   }
 
- private:
-  __device__ __forceinline__ void stage_input(int token) const {
+  // For a whole warp.
+  __device__ __forceinline__ void stage_input(int row, const Origin& origin) const {
     float stats[kMaxStats] = {};
     float totals[kMaxStats] = {};
     const auto accumulate = [&](int stat, const auto& site, int column) {
@@ -126,31 +150,34 @@ class MatmulTask {
       totals[stat] = identity(Input::reduction(stat));
       if (stat >= Input::kEarlyStats) continue;
       for_each_site<Body::template Prologue0, 4, kDepth>(
-          task_, token, 0, [&](const auto& site, int column) { accumulate(stat, site, column); });
+          task_, origin.token, origin.input_column,
+          [&](const auto& site, int column) { accumulate(stat, site, column); });
       stats[stat] = across_lanes(Input::reduction(stat), totals[stat]);
     }
-    for_each_site<Body::template Prologue0, 4, kDepth>(task_, token, 0, [&](const auto& site, int column) {
-      const auto value = [&](int i) { return column + i < kDepth ? site.evaluate(kValue, i, stats) : 0; };
-      write_input(token, column, {T::word(value(0), value(1)), T::word(value(2), value(3))});
+    for_each_site<Body::template Prologue0, 4, kDepth>(
+        task_, origin.token, origin.input_column, [&](const auto& site, int column) {
+          const auto value = [&](int i) { return column + i < kDepth ? site.evaluate(kValue, i, stats) : 0; };
+          write_input(row, column, {T::word(value(0), value(1)), T::word(value(2), value(3))});
 #pragma unroll
-      for (int stat = Input::kEarlyStats; stat < Input::kStats; ++stat) accumulate(stat, site, column);
-    });
+          for (int stat = Input::kEarlyStats; stat < Input::kStats; ++stat) accumulate(stat, site, column);
+        });
 #pragma unroll
-    for (int stat = 0; stat < Input::kStats; ++stat) {
+    for (int stat = 0; stat < Taken::kEpilogueStats; ++stat) {
       if (stat >= Input::kEarlyStats) stats[stat] = across_lanes(Input::reduction(stat), totals[stat]);
-      if (lane_ == 0) arguments_.stats[token * kMaxStats + stat] = stats[stat];
+      if (lane_ == 0) arguments_.stats[row * kMaxStats + stat] = stats[stat];
     }
   }
 
+ private:
   // Lane 4g + q has columns 8q to 8q + 7 of a block of weights, and word p of those meets word q of the
   // block's piece p. So a block's words are transposed, and two lanes trade one to have neighbours.
-  __device__ void write_input(int token, int column, uint2 words) const {
+  __device__ void write_input(int row, int column, uint2 words) const {
     const int q = lane_ % 8 / 2;
     const unsigned other = __shfl_xor_sync(kAllLanes, q % 2 == 0 ? words.y : words.x, 2);
     const int piece = lane_ / 8 % 2 * 4 + lane_ % 2 * 2 + q % 2;
     if (column >= kLines * kLineColumns) return;
-    char* line = staged_line(arguments_, token, column / kLineColumns, kLines);
-    *reinterpret_cast<uint2*>(line + (piece ^ token % 8) * 16 + q / 2 * 8) =
+    char* line = rows_.line(row, column / kLineColumns);
+    *reinterpret_cast<uint2*>(line + (piece ^ row % 8) * 16 + q / 2 * 8) =
         q % 2 == 0 ? uint2{words.x, other} : uint2{other, words.y};
   }
 
@@ -189,12 +216,14 @@ class MatmulTask {
     const auto token = [&](int site) { return (site * kSquadThreads + member) / kTokenThreads; };
     Site<Body::template Epilogue, 4> sites[kSites];
     float stats[kSites][kMaxStats];
+    Origin origins[kSites];
 #pragma unroll
     for (int i = 0; i < kSites; ++i) {
-      const int inside = min(first_token + token(i), arguments_.width - 1);
-      sites[i].fetch(task_.operands, inside, column);
+      const int inside = min(first_token + token(i), rows_.end() - 1);
+      origins[i] = rows_.origin(inside);
+      sites[i].fetch(task_.operands, origins[i].token, origins[i].output_column + column);
 #pragma unroll
-      for (int stat = 0; stat < Input::kStats; ++stat)
+      for (int stat = 0; stat < Taken::kEpilogueStats; ++stat)
         stats[i][stat] = __uint_as_float(load_relaxed(arguments_.stats + inside * kMaxStats + stat));
     }
 
@@ -216,16 +245,17 @@ class MatmulTask {
         float of[4 * kArms];
       };
       const Results results = reinterpret_cast<const Results*>(turn[token(i)])[member % kTokenThreads];
-      if (first_token + token(i) < arguments_.width && column < kColumns)
-        task_.template store<4>(first_token + token(i), column, [&](int of) {
-          return sites[i].evaluate(kValue, of, stats[i], results.of + of * kArms);
-        });
+      if (first_token + token(i) < rows_.end() && column < kColumns)
+        task_.template store<4>(
+            Body::kIsRouted ? origins[i].token : first_token + token(i), origins[i].output_column + column,
+            [&](int of) { return sites[i].evaluate(kValue, of, stats[i], results.of + of * kArms); });
     }
   }
 
   const Task<Body>& task_;
   const Arguments& arguments_;
   Progress& progress_;
+  const Taken rows_;
   const int lane_;
 };
 
@@ -233,7 +263,18 @@ template <int kArms>
 struct Matmul {
   template <class Body>
   __device__ __forceinline__ static void run(const Task<Body>& task, Progress& progress) {
-    MatmulTask<Body, kArms>(task, progress).run();
+    const Arguments& arguments = task.arguments;
+    MatmulTask<Body, kArms, ChunkRows<Body>> matmul(task, progress, {arguments});
+#pragma unroll 1
+    for (int token = task.warp(); token < arguments.width; token += task.warps())
+      matmul.stage_input(token, {token});
+    progress.meet(arguments, task.thread);
+
+    const Patches patches(arguments.width, ceil_div(Task<Body>::kColumns * kArms, kTileRows));
+#pragma unroll 1
+    for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
+         patch += static_cast<int>(gridDim.x))
+      matmul.run_patch(patches.first_token(patch), patches.first_tile(patch));
   }
 };
 

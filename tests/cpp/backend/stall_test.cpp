@@ -45,5 +45,19 @@ TEST_P(Watchdog, AWaitThatCanNeverEndNamesItsTaskAndLeavesTheGpuUsable) {
   }
 }
 
+TEST_P(Watchdog, ARouteThatNeverComesFailsTheLaunchAndReadsNothingOutOfBounds) {
+  const Subject& subject = subjects().mixture;
+  const Plan good = plan_of(subject, 2);
+  Plan bad = good;
+  for (Worker& worker : bad.workers)
+    std::erase_if(worker.tasks, [&](int task) {
+      return good.program.stages[good.tasks[task].stage].name == "layers.0.route";
+    });
+  const auto stuck =
+      maker({}, scaled(2, 100))(std::make_shared<const Plan>(bad), SeededWeights(subject.graph, 1));
+  EXPECT_THAT([&] { return run_jobs(*stuck, vocabulary_of(good), {{{1, 2, 3}}}, {.seats = 1, .pages = 2}); },
+              ::testing::ThrowsMessage<DeviceError>(HasSubstr("layers.0.gate_up")));
+}
+
 }  // namespace
 }  // namespace onekernel::testing

@@ -8,6 +8,7 @@
 #include "cuda/source.h"
 #include "emulator/kernels.h"
 #include "support/decoder.h"
+#include "support/mixture.h"
 
 namespace onekernel::testing {
 namespace {
@@ -82,9 +83,20 @@ void compile_all() {
   [[maybe_unused]] static const auto& context = *new cuda::Context;
   const Subjects& all = subjects();
   std::vector<std::string> sources;
-  for (const Subject* subject :
-       {&all.shared_by_three, &all.windowed_alone, &all.shared_by_ten, &all.large_heads, &all.decoder,
-        &all.counted_decoder, &all.few_ids, &all.many_ids, &all.counter, &all.odd, &all.deep}) {
+  std::vector chosen{&all.shared_by_three,
+                     &all.windowed_alone,
+                     &all.shared_by_ten,
+                     &all.large_heads,
+                     &all.decoder,
+                     &all.counted_decoder,
+                     &all.few_ids,
+                     &all.many_ids,
+                     &all.counter,
+                     &all.odd,
+                     &all.deep,
+                     &all.mixture};
+  for (const Subject& subject : all.more_mixtures) chosen.push_back(&subject);
+  for (const Subject* subject : chosen) {
     const Plan plan = compile(subject->graph, target_of(*subject), 1, subject->tuning);
     for (const int rows : {kMaxWidth, kBatchWidth}) sources.push_back(cuda::generate_source(plan, rows));
   }
@@ -117,6 +129,17 @@ const Subjects& subjects() {
       .counter = {counter_graph()},
       .odd = {odd_graph(), 2, 5},
       .deep = {decoder_graph(kDeep), 3},
+      .mixture = {mixture_graph({.hidden = 16, .inner = 8}), 3},
+      .more_mixtures =
+          {// Several chunks and groups of tiles; the most experts and choices; every expert chosen, with
+           // counters;
+           // fewer tiles than workers.
+           {mixture_graph(
+                {.hidden = 1096, .inner = 1064, .experts = 4, .chosen = 2, .dtype = DType::float16}),
+            3, 7},
+           {mixture_graph({.experts = kMaxExperts, .chosen = kMaxChosen, .is_skewed = false}), 5},
+           {mixture_graph({.experts = 4, .chosen = 4, .has_attention = true}), 1, 1, kCounted},
+           {mixture_graph({.hidden = 8, .inner = 8, .experts = 33, .chosen = 1, .is_skewed = false}), 5}},
   };
   return all;
 }

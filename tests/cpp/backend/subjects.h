@@ -49,6 +49,9 @@ struct Subjects {
   // Matmuls with stats before them and with a plain input, whose ends lie inside a tile and a block.
   Subject odd;
   Subject deep;  // too large for the emulator
+  Subject mixture;
+  // These are too large or too many for the emulator in every run.
+  std::vector<Subject> more_mixtures;
 };
 const Subjects& subjects();
 

@@ -8,6 +8,7 @@
 #include "cuda/source.h"
 #include "emulator/kernels.h"
 #include "support/decoder.h"
+#include "support/mixture.h"
 #include "support/seeded_weights.h"
 
 namespace onekernel::testing {
@@ -80,7 +81,7 @@ void compile_together() {
   const TreeSubjects& all = tree_subjects();
   std::vector<std::string> sources;
   for (const TreeSubject* subject :
-       {&all.decoder, &all.windowed, &all.carrying, &all.markov, &all.undrafted, &all.deep})
+       {&all.decoder, &all.windowed, &all.carrying, &all.markov, &all.undrafted, &all.mixture, &all.deep})
     for (const int rows : {kMaxWidth, kBatchWidth})
       sources.push_back(cuda::generate_source(plan_for(*subject, {}, gpu_for(*subject), 1), rows));
   compile_kernels(KernelKind::step, sources);
@@ -100,12 +101,14 @@ const TreeSubjects& tree_subjects() {
                                       .vocabulary = 40'000,
                                       .head_norm = true,
                                       .tied = false});
+    const Graph mixture = mixture_graph({.layers = 1, .hidden = 8, .inner = 8});
     const Graph& windowed = subjects().windowed_alone.graph;
     return TreeSubjects{.decoder = {small, {draft_of(small)}},
                         .windowed = {windowed, {draft_of(windowed), draft_of(windowed)}, false, 3},
                         .carrying = carrying(),
                         .markov = {markov(kMarkovIds), {draft_of(markov(kMarkovIds + 2))}, true},
                         .undrafted = {subjects().shared_by_ten.graph},
+                        .mixture = {mixture, {draft_of(mixture)}},
                         .deep = {deep, {draft_of(deep)}}};
   }();
   return all;

@@ -26,6 +26,7 @@ struct TreeSubjects {
   TreeSubject carrying;
   TreeSubject markov;
   TreeSubject undrafted;  // for ngram alone
+  TreeSubject mixture;    // its draft is the same graph
   TreeSubject deep;       // too large for the emulator
 };
 const TreeSubjects& tree_subjects();

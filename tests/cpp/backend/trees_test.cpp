@@ -4,6 +4,7 @@
 #include "backend/jobs.h"
 #include "backend/logits.h"
 #include "backend/tree_subjects.h"
+#include "support/mixture.h"
 #include "support/seeded_weights.h"
 
 namespace onekernel::testing {
@@ -64,6 +65,18 @@ TEST_P(WithTrees, APerfectDraftIsRightAtEveryWidthOfItsSteps) {
     EXPECT_EQ(run_jobs(*backend, vocabulary, {job}, {.seats = 1, .pages = kPages}).at(0).accepted,
               8 * rounds);
   }
+}
+
+TEST_P(WithTrees, ExpertsDraftAndVerify) {
+  const auto backend = make(tree_subjects().mixture, {.nodes = 4, .depth = 3, .branches = 1}, {kTargetSeed});
+  const int rounds = scaled(2, 40);
+  const Job job{.prompt = {3, 1, 4},
+                .new_tokens = 1 + 4 * rounds,
+                .sampling = {.seed = 3, .temperature = 1, .logprobs = 0}};
+  EXPECT_EQ(expect_unchanged(*backend, MixtureShape().vocabulary, {job}, {.seats = 1, .pages = kPages})
+                .at(0)
+                .accepted,
+            3 * rounds);
 }
 
 TEST_P(WithTrees, TreesShrinkAtTheEndOfAContext) {

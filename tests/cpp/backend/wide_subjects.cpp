@@ -12,6 +12,7 @@
 #include "cuda/source.h"
 #include "emulator/kernels.h"
 #include "support/decoder.h"
+#include "support/mixture.h"
 #include "support/random.h"
 #include "support/random_graph.h"
 #include "support/seeded_weights.h"
@@ -81,6 +82,13 @@ Graph odd_graph(std::int64_t hidden, std::int64_t inner) {
   return graph;
 }
 
+Graph given_graph() {
+  Graph graph;
+  const Value given = graph.cast(graph.view(graph.input(TokenField::given), {1, 4}, {0, 0}), DType::float16);
+  graph.output("mean", graph.attention(given, given, given, 0));
+  return graph;
+}
+
 Graph relayed_random_graph(std::uint64_t seed) {
   Graph graph = random_graph(seed, {.for_gpu = true, .most_patterns = 5});
   Value sum = graph.scalar(0);
@@ -111,6 +119,13 @@ WideSubjects make_wide_subjects() {
   WideSubjects made{
       .decoder = {decoder_graph(decoder), wide_scaled(304, 1200), all},
       .odd = {odd_graph(wide_scaled(133, 217), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
+      .mixture = {mixture_graph({.hidden = wide_scaled(16, 264),
+                                 .inner = wide_scaled(8, 136),
+                                 .experts = wide_scaled(4, 70),
+                                 .chosen = wide_scaled(2, 5),
+                                 .has_attention = true}),
+                  wide_scaled(288, 1200), all},
+      .given = {given_graph(), 96, all},
       .attentions = {attention({.count = wide_scaled(3, 18), .kv_count = wide_scaled(1, 6)},
                                wide_scaled(288, 1200), all),
                      attention({.count = 2, .kv_count = 2, .size = 64, .window = 70, .dtype = DType::float16},
@@ -159,7 +174,7 @@ void compile_all_wide() {
   // Else the driver would make a new one for each back end, which takes long.
   [[maybe_unused]] static const auto& context = *new cuda::Context;
   const WideSubjects& all = wide_subjects();
-  std::vector<WideSubject> subjects{all.decoder, all.odd, all.faulty};
+  std::vector<WideSubject> subjects{all.decoder, all.odd, all.mixture, all.given, all.faulty};
   for (const auto* more : {&all.attentions, &all.random})
     subjects.insert(subjects.end(), more->begin(), more->end());
   compile_wide(subjects);

@@ -25,6 +25,9 @@ struct WideSubject {
 struct WideSubjects {
   WideSubject decoder;
   WideSubject odd;  // in its sizes, and it has every kind of stage
+  // One expert has more tokens than a patch, and one has none.
+  WideSubject mixture;
+  WideSubject given;  // its attention is the mean of that field
   // Attention alone. A second one with a short window shows what the first has made of each token.
   std::vector<WideSubject> attentions;
   // Its wide kernel's window is too long by one. In a chunk of kStallingWidth, one worker never comes.

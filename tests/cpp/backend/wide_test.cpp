@@ -32,6 +32,24 @@ TEST(Wide, AttentionMatchesTheOracleWithHeadsOfEverySize) {
   for (const std::string& fault : wide_faults(wide_subjects().attentions)) EXPECT_EQ(fault, "");
 }
 
+TEST(Wide, ExpertsMatchTheOracleAndKeepTheirBitsInAnyChunk) {
+  const WideSubject& subject = wide_subjects().mixture;
+  EXPECT_THAT(wide_faults({&subject, 1}), ElementsAre(""));
+  WideRun whole(subject);
+  whole.fill(0, 80);
+  WideRun pieces(subject);
+  pieces.fill(0, 70);
+  pieces.fill(70, 80);
+  EXPECT_TRUE(pieces.probe({5}) == whole.probe({5}));
+}
+
+TEST(Wide, AChunkAndAStepEachKnowHowManyTokensTheirSequenceBrought) {
+  WideRun run(wide_subjects().given);
+  run.fill(0, 80);
+  // 80 positions of a sequence of 81 tokens, and 16 of one of 96.
+  EXPECT_EQ(run.probe({5}).at("mean").back(), 83.5);
+}
+
 TEST(Wide, RandomGraphsMatchTheOracle) {
   ASSERT_FALSE(wide_subjects().random.empty());
   for (const std::string& fault : wide_faults(wide_subjects().random)) EXPECT_EQ(fault, "");

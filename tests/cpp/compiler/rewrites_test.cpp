@@ -75,6 +75,18 @@ TEST(FoldConstants, KeepsTheValuesOfRandomGraphs) {
   expect_equivalent(fold_constants, count<prim::Elementwise>);
 }
 
+int experts_that_share_an_input(const Graph& graph) {
+  const Uses uses(graph);
+  int found = 0;
+  for (Value value = 0; value < graph.size(); ++value)
+    found += uses.live(value) && graph[value].as<prim::Experts>() && uses.count(graph[value].inputs[0]) > 1
+                 ? 1
+                 : 0;
+  return found;
+}
+
+TEST(CopyNorms, KeepsTheValuesOfRandomGraphs) { expect_equivalent(copy_norms, experts_that_share_an_input); }
+
 TEST(MergeMatmuls, KeepsTheValuesOfRandomGraphs) { expect_equivalent(merge_matmuls, count<prim::Matmul>); }
 
 TEST(HoistScales, KeepsTheValuesOfRandomGraphs) {

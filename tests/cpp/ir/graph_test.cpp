@@ -41,6 +41,23 @@ TEST_F(GraphTest, UnlikeDtypesAndIntegersGiveFloat32ButAScalarDoesNotWiden) {
   EXPECT_EQ(type(graph.apply(Math::add, row, graph.scalar(2))), "bfloat16[tokens, 24]");
 }
 
+TEST_F(GraphTest, ExpertsFitTheirRouteTheirInputAndTheirBiases) {
+  const Value route = graph.route(row, 6, true);
+  const Value stack = graph.weight("stack", {24, 5, 4}, DType::float16);
+  EXPECT_EQ(type(route), "float32[tokens, 2, 6]");
+  EXPECT_EQ(type(graph.experts(heads, route, stack)), "float16[tokens, 6, 5]");
+  EXPECT_EQ(type(graph.combine(heads, route)), "bfloat16[tokens, 4]");
+  EXPECT_REFUSED(graph.route(row, 25, true), "25 cannot be chosen of bfloat16[tokens, 24]");
+  EXPECT_REFUSED(graph.route(heads, 1, true), "is not one row a token");
+  EXPECT_REFUSED(graph.experts(heads, row, stack), "is not a route");
+  EXPECT_REFUSED(graph.experts(heads, route, graph.slice(stack, 1, 0, 2)), "is not a matrix for each");
+  EXPECT_REFUSED(graph.experts(heads, route, graph.transpose(stack)), "does not fit 6 of the matrices");
+  EXPECT_REFUSED(graph.experts(heads, route, stack, table), "biases bfloat16[10, 24] do not fit");
+  EXPECT_REFUSED(graph.combine(row, route), "is not a row for each of 6 choices");
+  EXPECT_REFUSED(graph.input(TokenField::expert), "come from a route");
+  EXPECT_REFUSED(graph.attention(heads, heads, heads, 1, 0, 0, row), "sinks bfloat16[tokens, 24] do not fit");
+}
+
 TEST_F(GraphTest, NegativeAxesCountFromTheEnd) {
   EXPECT_EQ(type(graph.slice(heads, -1, 1, 3)), "bfloat16[tokens, 6, 2]");
   EXPECT_EQ(type(graph.concat({heads, heads}, -2)), "bfloat16[tokens, 12, 4]");

@@ -113,6 +113,7 @@ struct Evaluator {
   }
 
   Numbers operator()(const prim::Input& input) const {
+    ensure(input.field != TokenField::given, "the oracle has no steps");
     return tabulate(
         [&](std::int64_t token, std::int64_t) { return input.field == TokenField::id ? ids[token] : token; });
   }
@@ -145,7 +146,9 @@ struct Evaluator {
     const Dims& dims = node.type.dims;
     const Numbers& from = values[node.inputs[0]];
     return tabulate([&](std::int64_t, std::int64_t column) {
-      return from[column % dims[1] * dims[0] + column / dims[1]];
+      Dims at = coordinates(column, dims);
+      std::swap(at[at.size() - 2], at.back());
+      return from[column_at(at, type_of(0).dims)];
     });
   }
 
@@ -225,6 +228,7 @@ struct Evaluator {
         const double largest = std::ranges::max(shares);
         double total = 0;
         for (double& share : shares) total += share = std::exp(share - largest);
+        if (node.inputs.size() > 3) total += std::exp(row(3, token)[head] - largest);
         for (std::int64_t seen = 0; seen < std::ssize(shares); ++seen)
           for (std::int64_t i = 0; i < size; ++i)
             out[query + i] = summed(out[query + i] + shares[seen] / total * v[key(seen) + i]);
@@ -238,6 +242,36 @@ struct Evaluator {
       const auto numbers = row(0, token);
       const auto nan = std::ranges::find_if(numbers, [](double number) { return std::isnan(number); });
       return (nan != numbers.end() ? nan : std::ranges::max_element(numbers)) - numbers.begin();
+    });
+  }
+
+  Numbers operator()(const prim::Route& route) const {
+    const std::int64_t k = node.type.dims[1];
+    return tabulate([&](std::int64_t token, std::int64_t column) {
+      const auto scores = row(0, token);
+      std::vector<int> order(scores.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater{}, [&](int expert) {
+        return std::pair(std::isnan(scores[expert]), std::isnan(scores[expert]) ? 0 : scores[expert]);
+      });
+      if (column < k) return static_cast<double>(order[column]);
+      double total = 0;
+      for (const int expert : std::span(order).first(k)) total = summed(total + scores[expert]);
+      return scores[order[column - k]] / (route.normalise ? total : 1);
+    });
+  }
+
+  Numbers operator()(const prim::Experts& /*experts*/) const {
+    const Numbers x = rounded(values[node.inputs[0]]);
+    const std::int64_t rows = node.type.dims[1];
+    const std::int64_t depth = type_of(0).dims.back();
+    return tabulate([&](std::int64_t token, std::int64_t column) {
+      const std::int64_t choice = column / rows;
+      const std::int64_t own = static_cast<std::int64_t>(row(1, token)[choice]) * rows + column % rows;
+      const std::int64_t input =
+          token * type_of(0).columns() + (type_of(0).dims.size() == 2 ? choice * depth : 0);
+      const double product = dot(&x[input], &row(2, token)[own * depth], depth);
+      return node.inputs.size() > 3 ? product + row(3, token)[own] : product;
     });
   }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -28,7 +29,7 @@ class Generator {
         &Generator::cut,       &Generator::join,          &Generator::reduce,        &Generator::norm,
         &Generator::linear,    &Generator::normed_linear, &Generator::normed_linear, &Generator::gated,
         &Generator::residual,  &Generator::tied_head,     &Generator::attend,        &Generator::choice,
-        &Generator::rearrange, &Generator::mask};
+        &Generator::rearrange, &Generator::mask,          &Generator::mixture};
     rows_ = {graph_.gather(table_, graph_.input(TokenField::id))};
     for (auto left = random_.between(1, options_.most_patterns); left > 0; --left) {
       graph_.set_scope(fmt::format("pattern{}", rows_.size()));
@@ -305,7 +306,9 @@ class Generator {
     const Value v = part(kv_heads, true);
     const std::int64_t window = random_.one_in(2) ? 0 : random_.between(1, 35);
     const float soft_cap = random_.one_in(3) ? random_.uniform(0.5F, 3) : 0;
-    const Value y = graph_.attention(q, k, v, 1 / std::sqrt(static_cast<float>(head_size)), window, soft_cap);
+    const auto sinks = random_.one_in(3) ? std::optional(fixed({heads})) : std::nullopt;
+    const Value y =
+        graph_.attention(q, k, v, 1 / std::sqrt(static_cast<float>(head_size)), window, soft_cap, sinks);
     return random_.one_in(4) ? normalised(y) : y;
   }
 
@@ -315,6 +318,46 @@ class Generator {
     const Value row = graph_.gather(weight({kRandomGraphPositions, count}, any_dtype()),
                                     graph_.input(TokenField::position));
     return mix(x, with(Math::divide, graph_.argmax(row), static_cast<float>(count)));
+  }
+
+  // With a matrix of `rows` for each of the route's experts.
+  Value experts(Value x, Value route, std::int64_t rows) {
+    const std::int64_t count = columns(graph_[route].inputs[0]);
+    const std::int64_t depth = dims(x).back();
+    const DType dtype = usual_dtype();
+    const Value matrices = random_.one_in(3) ? weight({count, rows, depth}, dtype)
+                           : random_.one_in(2)
+                               ? graph_.transpose(weight({count, depth, rows}, dtype))
+                               : graph_.reshape(matrix(count * rows, depth, dtype), {count, rows, depth});
+    return graph_.experts(x, route, matrices,
+                          random_.one_in(3) ? std::optional(weight({count, rows}, dtype)) : std::nullopt);
+  }
+
+  // Its scores come from a table, whose order rounding cannot change.
+  Value mixture(Value x) {
+    const auto small = [&] { return options_.for_gpu ? 8 * random_.between(1, 5) : random_.between(1, 40); };
+    const std::int64_t count = random_.between(1, random_.one_in(4) ? 40 : 6);
+    const auto k = static_cast<int>(random_.between(1, std::min<std::int64_t>(count, 5)));
+    const Value logits = graph_.gather(weight({kRandomGraphPositions, count}, DType::bfloat16),
+                                       graph_.input(TokenField::position));
+    const Value route =
+        graph_.route(with(Math::add, graph_.cast(logits, DType::float32), 2), k, random_.one_in(2));
+    x = fitted(x, small());
+    if (random_.one_in(2)) x = normalised(x);
+    const std::int64_t rows = small();
+    Value y = experts(x, route, 2 * rows);
+    if (!random_.one_in(4)) {
+      const std::int64_t stride = random_.between(1, 2);
+      const auto half = [&](std::int64_t offset) {
+        return graph_.view(y, {k, rows}, {2 * rows, stride}, offset);
+      };
+      const Value gate = function(half(0));
+      y = mix(gate, half(stride == 1 ? rows : 1));
+    }
+    if (random_.one_in(2)) y = experts(random_.one_in(3) ? normalised(y) : y, route, small());
+    if (random_.one_in(4)) return y;
+    y = graph_.combine(y, route);
+    return random_.one_in(2) ? y : mix(y, project(x, columns(y), dtype_));
   }
 
   Value table() {

@@ -15,6 +15,7 @@ std::vector<std::int64_t> matmul_depths(const Graph& graph) {
   for (Value value = graph.size() - 1; value >= 0; --value) {
     const Node& node = graph[value];
     if (node.as<prim::Matmul>()) depths[node.inputs[1]] = graph[node.inputs[0]].type.columns();
+    if (node.as<prim::Experts>()) depths[node.inputs[2]] = graph[node.inputs[0]].type.dims.back();
     if (depths[value] > 1)
       for (const Value input : node.inputs) depths[input] = depths[value];
   }
