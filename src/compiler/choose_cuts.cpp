@@ -24,12 +24,13 @@ std::vector<Value> last_anchors(const Graph& graph) {
   return last;
 }
 
-// Whether an arm takes each choice's part of `columns` to that choice's results, and all in the same way.
+// Whether an arm takes each choice's part of `columns` to that choice's results, and all in the same way. A
+// part must be whole tiles, so that no epilogue keeps a GPU from taking the stage.
 bool keeps_choices_apart(const Type& results, const IndexMap& arm, std::int64_t columns) {
   const std::int64_t choices = results.dims[0];
   const std::int64_t rows = results.dims[1];
   if (arm.chain.empty() && columns == results.columns()) return true;
-  if (columns % choices != 0) return false;
+  if (columns % (choices * kTileRows) != 0) return false;
   const std::int64_t each = columns / choices;
   for (std::int64_t column = 0; column < each; ++column) {
     const std::int64_t row = arm(column);

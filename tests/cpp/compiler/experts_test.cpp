@@ -76,8 +76,7 @@ TEST(Experts, ThatAGpuCannotTakeAreRefusedByName) {
   EXPECT_TRUE(refused({.experts = 257},
                       "layers.0.route: the GPU chooses up to 16 of up to 256 experts, not 3 of 257"));
   EXPECT_TRUE(refused({.experts = 20, .chosen = 17}, "not 17 of 20"));
-  EXPECT_TRUE(
-      refused({.inner = 20}, "layers.0.gate_up: the GPU takes experts whose sizes are multiples of 8"));
+  EXPECT_TRUE(refused({.inner = 20}, "layers.0.down: the GPU takes experts whose sizes are multiples of 8"));
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ TEST(RandomGraphs, PlansMatchTheOracleOnThreads) {
 TEST(RandomGraphs, ReachEveryPrimitiveAndOperator) {
   std::set<std::string_view> primitives;
   std::set<std::size_t> operators;
-  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
     const Graph graph = random_graph(seed);
     for (Value value = 0; value < graph.size(); ++value) primitives.insert(name_of(graph[value].primitive));
     for (const Body& body : compile(graph, cpu_target(1), 1).program.bodies)
