@@ -86,7 +86,7 @@ void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tok
   Tenant& tenant = tenants_.at(seat);
   const Sampling& sampling = sequence.sampling;
   ensure(!tenant.present, "seat {} is taken", seat);
-  ensure(sequence.cached < sequence.given && sequence.given <= sequence.end &&
+  ensure(sequence.cached < sequence.given && sequence.cached < sequence.end &&
              sequence.end <= mail_.positions + 1 && sequence.given <= mail_.positions,
          "a sequence goes from position {} over {} to {}, and a seat has {}", sequence.cached, sequence.given,
          sequence.end, mail_.positions);
@@ -101,7 +101,7 @@ void Backend::enter(int seat, const Sequence& sequence, std::span<const int> tok
          "a sequence lacks some of its tokens");
   ensure(count_of(biases) == sampling.biases && sampling.biases <= kMaxBiases, "a sequence has {} biases",
          biases.size());
-  ensure(vocabulary_ > 0 || (sequence.end == sequence.given && sampling.prompt_logprobs == kNoLogprobs),
+  ensure(vocabulary_ > 0 || (sequence.end <= sequence.given && sampling.prompt_logprobs == kNoLogprobs),
          "new tokens need a plan with the outputs {} and {}", kLogits, kNextToken);
 
   std::ranges::copy(tokens, mail_.tokens_of(seat) + first);

@@ -9,18 +9,22 @@ namespace onekernel {
 
 void Backend::run(const Launch& launch) {
   const Request& request = launch.request;
-  const int given = request.first_position + request.prompt_length;
+  ensure(request.unread == 0 || (request.prompt_width == request.prompt_length && request.new_tokens == 0),
+         "a launch with unread tokens must be one step");
+  const int read = request.first_position + request.prompt_length;
+  const int given = read + request.unread;
   Sequence sequence{.cached = request.first_position,
                     .given = given,
                     .prompt_length = given,
-                    .end = given + request.new_tokens,
+                    .end = read + request.new_tokens,
                     .most_rows = request.prompt_width,
                     .stop_count = count_of(request.stop_ids)};
   ensure(sequence.stop_count <= kMaxStopIds, "a launch has {} stop ids", sequence.stop_count);
   std::ranges::copy(request.stop_ids, std::begin(sequence.stop_ids));
   // The last choice is never read.
-  const std::int64_t pages = ceil_div(std::max(given, sequence.end - 1), kPagePositions);
-  enter(0, sequence, std::span(request.prompt, request.prompt_length), std::span(request.pages, pages));
+  const std::int64_t pages = ceil_div(std::max(read, sequence.end - 1), kPagePositions);
+  enter(0, sequence, std::span(request.prompt, given - request.first_position),
+        std::span(request.pages, pages));
 
   is_traced_ = launch.trace != nullptr;
   bool wanted = true;

@@ -25,6 +25,8 @@ struct Request {
   int new_tokens;             // at most this many; with 0, only the prompt runs
   const int* pages;           // the page of each kPagePositions positions
   std::vector<int> stop_ids;  // up to kMaxStopIds
+  // Tokens after the prompt, which count as given but do not run. The prompt is then one step, and the last.
+  int unread = 0;
 };
 
 struct Launch {

@@ -74,7 +74,7 @@ struct Sequence {
   int cached = 0;             // positions that its pages hold already, fewer than `given`
   int given = 0;              // tokens that it brings
   int prompt_length = 0;      // of those, the prompt's; it chose the others before it was pre-empted
-  int end = 0;                // it is finished with this many tokens; if that is `given`, they are only read
+  int end = 0;                // it is finished with this many tokens; up to `given`, they are only read
   int wide = 0;               // positions below this go through the wide kernel, fewer than `given`
   int most_rows = kMaxWidth;  // in one step; attention has room for no more
   int stop_count = 0;
