@@ -1,5 +1,6 @@
 #include "compiler/choose_cuts.h"
 
+#include <optional>
 #include <set>
 
 #include "base/util.h"
@@ -79,6 +80,16 @@ Value epilogue_end(const Graph& graph, const Uses& uses, const std::vector<Value
   return end;
 }
 
+// Where the sum over the rows that some experts have stored first has another use than to go on. Any later
+// stage that took it in would read all those rows in each of its tasks.
+std::optional<Value> combined(const Graph& graph, const Uses& uses, Value stored) {
+  if (uses.users[stored].size() < 2) return std::nullopt;
+  Value end = uses.users[stored].front();
+  while (uses.count(end) == 1 && !uses.is_output[end] && graph[uses.users[end][0]].as<prim::Elementwise>())
+    end = uses.users[end][0];
+  return graph[end].as<prim::Elementwise>() ? std::optional(end) : std::nullopt;
+}
+
 // Whether storing a value beats computing it in several stages.
 bool worth_storing(const Graph& graph, const Node& node) {
   if (!node.type.per_token) return false;
@@ -96,9 +107,15 @@ Cuts choose_cuts(const Graph& graph) {
   const Uses uses(graph);
   const std::vector<Value> last_anchor = last_anchors(graph);
   Cuts cuts;
-  for (Value value = 0; value < graph.size(); ++value)
-    if (uses.live(value) && has_epilogue(graph[value]))
-      cuts[epilogue_end(graph, uses, last_anchor, value)] = value;
+  for (Value value = 0; value < graph.size(); ++value) {
+    if (!uses.live(value) || !has_epilogue(graph[value])) continue;
+    const Value end = epilogue_end(graph, uses, last_anchor, value);
+    cuts[end] = value;
+    if (!graph[value].as<prim::Experts>()) continue;
+    // After another anchor, it is in that one's epilogue.
+    if (const std::optional<Value> sum = combined(graph, uses, end); sum && last_anchor[*sum] == value)
+      cuts[*sum] = kNoAnchor;
+  }
 
   // From the outputs back: the stage in which each value is computed, named by the value that it stores.
   constexpr Value kSeveral = -1;

@@ -105,7 +105,7 @@ struct Experts {
       const int tokens = at.tokens();
       const Patches patches(tokens, Shape::kTiles);
       Matmul<Body>(part, progress, {task.arguments, at.first_row + tokens})
-          .run_patch(at.first_row + patches.first_token(at.patch), patches.first_tile(at.patch));
+          .run_patch(patches, at.patch, at.first_row);
     }
   }
 

@@ -125,14 +125,15 @@ class MatmulTask {
   __device__ MatmulTask(const Task<Body>& task, Progress& progress, const Taken& rows)
       : task_(task), arguments_(task.arguments), progress_(progress), rows_(rows), lane_(task.thread.lane) {}
 
-  // For all task threads: the patch whose slots come next.
-  __device__ __forceinline__ void run_patch(int first_token, int first_tile) {
+  // For all task threads: the patch whose slots come next, of the rows from `first_row` on.
+  __device__ __forceinline__ void run_patch(const Patches& patches, int patch, int first_row = 0) {
     Sums sums = {};
 #pragma unroll 1
     for (int line = 0; line < kLines; ++line) multiply(sums, kBlocks % 2 == 0 || line + 1 < kLines);
+    const int first_token = first_row + patches.first_token(patch);
 #pragma unroll 1
     for (int token = 0; token < min(kWidePatchTokens, rows_.end() - first_token); token += kTurnTokens)
-      finish(sums, token, first_token + token, first_tile * kTileRows);
+      finish(sums, token, first_token + token, patches.first_tile(patch) * kTileRows);
   }
 
   // For a whole warp.
@@ -274,7 +275,7 @@ struct Matmul {
 #pragma unroll 1
     for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
          patch += static_cast<int>(gridDim.x))
-      matmul.run_patch(patches.first_token(patch), patches.first_tile(patch));
+      matmul.run_patch(patches, patch);
   }
 };
 

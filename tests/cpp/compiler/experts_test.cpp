@@ -41,7 +41,7 @@ TEST(Route, NamesNoExpertTwiceAmongNansAndInfinities) {
 TEST(Experts, TakeFiveStagesALayerAndNoneForTheirNorm) {
   std::vector<std::string> names;
   for (const Stage& stage : compile(mixture_graph(), gpu_target(), 1).program.stages)
-    if (stage.name.starts_with("layers.0.")) names.push_back(stage.name.substr(9));
+    if (stage.name.starts_with("layers.1.")) names.push_back(stage.name.substr(9));
   EXPECT_THAT(names, ElementsAre("router", "route", "gate_up", "down", "combine"));
 }
 
