@@ -34,6 +34,8 @@ CASES = {
     "greedy": Case(),
     "temperature": Case(temperature=0.8),
     "top-p": Case(temperature=0.8, top_p=0.9),
+    # Greedy sequences of a random model may all say the same, and would then share their experts.
+    "batch-8-sampled": Case(8, temperature=1.0),
     "1k": Case(1, 1024, 33),
     "4k": Case(1, 4096, 33),
     "32k": Case(1, 32768, 33),

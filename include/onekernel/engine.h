@@ -144,7 +144,7 @@ struct Workload {
 struct Benchmark {
   double us_per_step = 0;           // the median of several calls of `generate`, less the prompt's time
   double plain_read_us = 0;         // the best contiguous read of `bytes_per_step`
-  std::int64_t bytes_per_step = 0;  // at the mean position: the weights, and each sequence's cache
+  std::int64_t bytes_per_step = 0;  // at the mean position: the weights that any token uses, and each cache
   double prefill_ms = 0;            // until every sequence has its first token
   std::int64_t launches = 0;        // in one call
   double tokens_per_step = 1;       // of each sequence

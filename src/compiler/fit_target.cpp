@@ -6,7 +6,7 @@ namespace {
 
 // With fewer, a copy could not overlap the task that reads the one before.
 constexpr int kLeastSlots = 2;
-// A warp holds a page's keys and values in registers, and heads of this size already spill some.
+// A warp holds a page's keys or values in registers, beside its output.
 constexpr int kLargestHead = 256;
 
 void check_gpu_runs(const Stage& stage, const Body& body) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "engine/expert_bytes.h"
 #include "engine/internals.h"
 
 namespace onekernel {
@@ -16,6 +17,7 @@ struct Run {
   double step_seconds = 0;
   std::int64_t launches = 0;
   double tokens_per_step = 1;
+  std::vector<std::vector<std::int32_t>> sequences;  // of a batch: the tokens that went through its steps
 };
 
 double median(std::vector<Run> runs, double Run::* seconds) {
@@ -23,7 +25,7 @@ double median(std::vector<Run> runs, double Run::* seconds) {
   return runs[runs.size() / 2].*seconds;
 }
 
-// Runs jobs together, and gives each one's last update.
+// Runs jobs together, and gives each one's last update, with all its tokens.
 std::vector<Update> finish(Runner& runner, std::vector<Job> jobs, const std::stop_token& stop) {
   std::vector<Update> results(jobs.size());
   const auto inbox = std::make_shared<Inbox>();
@@ -34,9 +36,10 @@ std::vector<Update> finish(Runner& runner, std::vector<Job> jobs, const std::sto
       throw_if_stopped(stop);
     }
     for (Update& update : inbox->take()) {
-      if (!update.finish_reason) continue;
-      --open;
-      results[update.request - first] = std::move(update);
+      Update& result = results[update.request - first];
+      update.token_ids.insert(update.token_ids.begin(), result.token_ids.begin(), result.token_ids.end());
+      if (update.finish_reason) --open;
+      result = std::move(update);
     }
   }
   for (const Update& result : results) throw_if_failed(result);
@@ -80,8 +83,11 @@ Run run_together(Runner& runner, std::vector<Job> jobs, const std::stop_token& s
     jobs[i].takes_prefix = true;
     jobs[i].untimed = untimed;
     jobs[i].clock = {};
+    run.sequences.push_back(jobs[i].tokens);
   }
   const std::vector<Update> done = finish(runner, std::move(jobs), stop);
+  for (std::size_t i = 0; i < done.size(); ++i)
+    run.sequences[i].insert(run.sequences[i].end(), done[i].token_ids.begin(), done[i].token_ids.end() - 1);
   const Update slowest = std::ranges::max(done, {}, &Update::decode_seconds);
   const auto steps = static_cast<double>(left - untimed - slowest.accepted_tokens);
   run.step_seconds = slowest.decode_seconds / steps;
@@ -134,6 +140,13 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
                    .prefill_ms = median(runs, &Run::prefill_seconds) * 1e3,
                    .launches = runs.back().launches,
                    .tokens_per_step = runs.back().tokens_per_step};
+  if (const Program& program = state_->plan->program; has_routes(program) && workload.batch > 1)
+    runner.lend(std::min(kReplayedTokens, workload.prompt_tokens + steps), stop,
+                [&](Backend& backend, std::span<const int> pages) {
+                  result.bytes_per_step +=
+                      extra_expert_bytes(program, backend, pages, runs.back().sequences,
+                                         static_cast<int>(std::min<std::int64_t>(steps, kMaxWidth)));
+                });
   runner.lend(0, stop, [&](Backend& backend, std::span<const int> /*pages*/) {
     result.plain_read_us = backend.plain_read_seconds(result.bytes_per_step) * 1e6;
     if (const Backend::Verifying after = backend.verifying(); after.steps > before.steps)

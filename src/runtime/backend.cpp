@@ -72,6 +72,11 @@ void Backend::start_chunk(int /*first_position*/, std::span<const int> /*ids*/,
   fail<InternalError>("this back end has no wide kernel");
 }
 
+const Sequence& Backend::sequence_of_chunk() const {
+  if (!chunk_) fail<InternalError>("no chunk has started");
+  return mail_.box->sequences[chunk_->seat];
+}
+
 int Backend::add_draft_chunks(Interval positions, std::span<const int> /*tokens*/,
                               std::span<const int> /*pages*/) {
   return static_cast<int>(positions.begin);

@@ -97,9 +97,7 @@ class Backend {
   [[nodiscard]] int seats() const { return count_of(tenants_); }
   [[nodiscard]] int vocabulary() const { return vocabulary_; }
   // From start_chunk() on.
-  [[nodiscard]] const Sequence& sequence_of_chunk() const {
-    return mail_.box->sequences[chunk_.value().seat];
-  }
+  [[nodiscard]] const Sequence& sequence_of_chunk() const;
 
   virtual void start_loop(int rows, bool traced) = 0;
   // Only with a wide plan. The spans stay as they are until it has ended.

@@ -22,6 +22,11 @@ class Pages {
   static constexpr int kPlaces = Body::kRows == kBatchWidth ? lesser(kRoom / kWarps / kBytes, kHeld) : 0;
 
  public:
+  // A large head's keys, values and output would not fit in registers together. So its values come from L2
+  // only once its keys have been used.
+  static constexpr bool kHasLateValues = Shape::kHeadSize > 128;
+  static_assert(!kHasLateValues || (kPlaces == 0 && kHeld == 1));
+
   __device__ Pages(const T* cache, int kv_head, Ring& ring)
       : first_(cache + cache_index(0, 0, kv_head, 0, Shape::kKvHeads, Shape::kHeadSize)), ring_(ring) {}
 
@@ -50,10 +55,17 @@ class Pages {
         __syncwarp();
         if (thread.lane == (i + kPlaces) % kHeld)
           copy(thread, i + kPlaces < kHeld ? page : ahead, i % kPlaces, words_read);
+      } else if constexpr (kHasLateValues) {
+        held[i].keys = read_part(own, 0, thread.lane);
       } else if (own >= 0) {
         read(held[i], address_of(own), thread.lane, [](const T* from) { return load_relaxed_vector(from); });
       }
     }
+  }
+
+  // Only with kHasLateValues. The compiler must be told that the keys are no longer needed.
+  __device__ __forceinline__ void fetch_values(const Thread& thread, int page) {
+    held[0] = {{}, read_part(__shfl_sync(kAllLanes, page, 0), 1, thread.lane)};
   }
 
   // Before they are fetched.
@@ -82,6 +94,18 @@ class Pages {
     if (page >= 0)
       start_bulk_copy(place_of(thread, place) + zero_after(words_read), address_of(page), kBytes,
                       Ring::input_landed(thread.warp, place), streaming_policy());
+  }
+
+  // Any page will do for one that is not cached. A branch would keep the last one's rows alive.
+  [[nodiscard]] __device__ __forceinline__ PageRows<kBlocks> read_part(int page, int part, int lane) const {
+    PageRows<kBlocks> rows;
+    const T* own =
+        address_of(max(page, 0)) + cache_index(0, lane / 4, 0, part, 1, Shape::kHeadSize) + lane % 4 * 8;
+#pragma unroll
+    for (int i = 0; i < 2 * kBlocks; ++i)
+      rows.rows[i / kBlocks][i % kBlocks] =
+          load_relaxed_vector(own + i / kBlocks * 8 * Shape::kPadded + i % kBlocks * kBlockColumns);
+    return rows;
   }
 
   template <class Load>

@@ -24,6 +24,8 @@ class AttentionPiece {
   static constexpr int kHeldPages = Shape::kHeldPages;
   static constexpr int kHalf = kAttentionQueries / 2;  // that are merged at a time
 
+  static constexpr bool kHasLateValues = Pages<Shape, Body, Ring>::kHasLateValues;
+
   using Softmax = RunningSoftmax<T, kBlocks>;
   using Row = uint4[kPadded / 8];
 
@@ -95,10 +97,11 @@ class AttentionPiece {
       }
       if (!more) break;
       strand = at.strand;
+      const int own_page = page;
       page = ahead;
       // Long strands keep memory busy anyway, and two rounds of them would not fit in L2.
       if (!goes_on) pages_.expect(ahead);
-      attend(softmax, at.round);
+      attend(softmax, at.round, own_page);
     }
     if (piece_.merges() && piece_.strands() > 1) finish();
   }
@@ -179,26 +182,33 @@ class AttentionPiece {
     return min(column / 2 + column % 2 * kHalf, piece_.count - 1);
   }
 
+  // One of this lane's two positions in the page at `start`, counted from the step's first.
+  [[nodiscard]] __device__ int offset_of(int start, int half) const {
+    return start + half * 8 + thread_.lane / 4 - first_;
+  }
+
+  // Positions past the last token get its numbers: a weight of zero would not hide a stale NaN.
+  template <bool kKeys, bool kValues>
+  __device__ __forceinline__ void take_fresh(Page<kBlocks>& page, int start) const {
+    if (start + kPagePositions <= first_) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (offset_of(start, half) < 0) continue;
+      const int token = min(offset_of(start, half), tokens_ - 1);
+      if constexpr (kKeys) read_row(page.keys.rows[half], scratch<Scratch>().fresh[kKey][token]);
+      if constexpr (kValues) read_row(page.values.rows[half], scratch<Scratch>().fresh[kValuePart][token]);
+    }
+  }
+
   __device__ __forceinline__ void score_page(float (&scores)[4], Page<kBlocks>& page, int start,
                                              const uint4 (&queries)[kBlocks]) const {
-    // Of this lane's two positions, counted from the step's first.
-    const auto offset = [&](int half) { return start + half * 8 + thread_.lane / 4 - first_; };
-    // Positions past the last token get its numbers: a weight of zero would not hide a stale NaN.
-    if (start + kPagePositions > first_) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        if (offset(half) < 0) continue;
-        read_row(page.keys.rows[half], scratch<Scratch>().fresh[kKey][min(offset(half), tokens_ - 1)]);
-        read_row(page.values.rows[half],
-                 scratch<Scratch>().fresh[kValuePart][min(offset(half), tokens_ - 1)]);
-      }
-    }
+    take_fresh<true, !kHasLateValues>(page, start);
     Softmax::score(scores, page.keys, queries);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int token = piece_.token(query_in(thread_.lane % 4 * 2 + i % 2));
       const int back =
-          (Shape::kWindow > 0 && piece_.is_tree() ? piece_.depth_of(token) : token) - offset(i / 2);
+          (Shape::kWindow > 0 && piece_.is_tree() ? piece_.depth_of(token) : token) - offset_of(start, i / 2);
       scores[i] = Shape::sees(back) ? Shape::exponent(scores[i]) : minus_infinity();
     }
   }
@@ -208,7 +218,7 @@ class AttentionPiece {
   template <class Use>
   __device__ __forceinline__ void for_paths(PageRows<kBlocks>& rows, Part part, int start, Use use) const {
     const Paths paths(piece_);
-    const auto offset = [&](int half) { return start + half * 8 + thread_.lane / 4 - first_; };
+    const auto offset = [&](int half) { return offset_of(start, half); };
 #pragma unroll 1
     for (int token = piece_.token(0); token < tokens_; ++token) {
 #pragma unroll
@@ -242,7 +252,7 @@ class AttentionPiece {
     });
   }
 
-  __device__ __forceinline__ void attend(Softmax& softmax, int round) {
+  __device__ __forceinline__ void attend(Softmax& softmax, int round, int page) {
     if (page_start(round, 0) >= first_ + tokens_) return;
     const auto has_paths = [&](int held) {
       return piece_.is_tree() && page_start(round, held) + kPagePositions > first_;
@@ -261,6 +271,7 @@ class AttentionPiece {
         score_page(scores[held], pages_.held[held], page_start(round, held), queries);
       }
     }
+    if constexpr (kHasLateValues) pages_.fetch_values(thread_, page);
     softmax.make_room(scores);
 #pragma unroll
     for (int held = 0; held < kHeldPages; ++held) {
@@ -268,6 +279,7 @@ class AttentionPiece {
       if (has_paths(held)) {
         add_paths(softmax, scores[held], pages_.held[held], page_start(round, held));
       } else {
+        if constexpr (kHasLateValues) take_fresh<false, true>(pages_.held[held], page_start(round, held));
         softmax.add(scores[held], pages_.held[held].values);
       }
     }
