@@ -111,7 +111,7 @@ Cuts choose_cuts(const Graph& graph) {
     if (!uses.live(value) || !has_epilogue(graph[value])) continue;
     const Value end = epilogue_end(graph, uses, last_anchor, value);
     cuts[end] = value;
-    if (!graph[value].as<prim::Experts>()) continue;
+    if (!graph[value].as<prim::Experts>() || graph[value].type.dims[0] == 1) continue;
     // After another anchor, it is in that one's epilogue.
     if (const std::optional<Value> sum = combined(graph, uses, end); sum && last_anchor[*sum] == value)
       cuts[*sum] = kNoAnchor;

@@ -9,7 +9,7 @@
 namespace onekernel {
 namespace {
 
-constexpr std::int64_t kAlignment = 1024;
+constexpr std::int64_t kWideAlignment = 1024;
 
 // The bytes that a stage stages for so many tokens, or nothing if the wide kernel lacks its operator.
 std::optional<std::int64_t> staged_bytes(const Anchor& anchor, int rows) {
@@ -70,7 +70,7 @@ void plan_wide(Plan& plan, const Tuning& tuning) {
     if (!only_cache) {
       const Tensor& output = program.tensors[stage.output];
       const std::int64_t bytes =
-          round_up(wide.rows * row_pitch(output.columns) * size_of(output.dtype), kAlignment);
+          round_up(wide.rows * row_pitch(output.columns) * size_of(output.dtype), kWideAlignment);
       wide.offsets[stage.output] = take_place(used, bytes);
       wide.stats_offset = std::max(wide.stats_offset, wide.offsets[stage.output] + bytes);
     }

@@ -165,7 +165,10 @@ struct Task {
       wait_for_events(arguments, Thread(), arguments.links + meeting, 1, control().runs[Body::kModel]);
   }
 
-  __device__ void note_inputs_ready() const { note(arguments, thread, id, &TraceRecord::inputs_ready); }
+  // The later parts of a routed task have no id.
+  __device__ void note_inputs_ready() const {
+    if (!Body::kIsRouted || id >= 0) note(arguments, thread, id, &TraceRecord::inputs_ready);
+  }
 };
 
 __device__ inline int step_width() { return control().step.width; }

@@ -24,6 +24,7 @@ struct Experts {
       if (tiles == 0) break;
       Task<Body> part = task;
       part.thread = Thread();
+      if (done > 0) part.id = -1;
       part.begin = __shfl_sync(kAllLanes, run.first_tile, 0) * Shape::kTileColumns;
       part.end = part.begin + tiles * Shape::kTileColumns;
       part.operands.expert = run.expert;

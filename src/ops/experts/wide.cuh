@@ -39,6 +39,8 @@ __device__ inline void feed_experts(const Arguments& arguments, const unsigned l
                                     unsigned& slots) {
   const auto word = [&](StageWord which) { return static_cast<int>(__ldg(record + which)); };
   wait_for_meeting(arguments, word(kStageMeeting));
+  // Workers that have given up can fill a meeting before this one has counted.
+  bounded_wait(arguments, [] { return control().is_feeding_experts == 1; });
   fence_proxies();
 #pragma unroll 1
   for (ExpertPatches at; at.advance(word(kStageExperts), word(kStageTiles));) {
@@ -155,8 +157,8 @@ struct Experts {
       counts.next_row[index] += first_row;
       control().expert_tokens[index] = static_cast<unsigned short>(counts.all[index]);
     }
-    if (index == 0) control().is_feeding_experts = 1;
     sync_task_threads();
+    if (index == 0) control().is_feeding_experts = 1;
   }
 
   template <class Body>

@@ -55,7 +55,7 @@ Graph relayed_attention(const Heads& shape) {
 }
 
 // Its depths have odd numbers of blocks and are no multiples of 4, and its matrices end inside a tile.
-Graph odd_graph(std::int64_t hidden, std::int64_t inner) {
+Graph odd_wide_graph(std::int64_t hidden, std::int64_t inner) {
   constexpr DType kType = DType::float16;
   Graph graph;
   const auto linear = [&](Value x, std::int64_t rows) {
@@ -118,7 +118,7 @@ WideSubjects make_wide_subjects() {
   // On a real GPU there are more patches, and more groups of queries, than workers.
   WideSubjects made{
       .decoder = {decoder_graph(decoder), wide_scaled(304, 1200), all},
-      .odd = {odd_graph(wide_scaled(133, 217), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
+      .odd = {odd_wide_graph(wide_scaled(133, 217), wide_scaled(75, 1741)), wide_scaled(288, 1200), all},
       .mixture = {mixture_graph({.hidden = wide_scaled(16, 264),
                                  .inner = wide_scaled(8, 136),
                                  .experts = wide_scaled(4, 70),
@@ -134,9 +134,9 @@ WideSubjects make_wide_subjects() {
                      attention({.count = wide_scaled(1, 4), .size = 128}, wide_scaled(96, 800), all),
                      attention({.size = 256, .dtype = DType::float16}, wide_scaled(224, 800), 1)},
       .faulty = attention({.window = 23}, 96, all)};
-  made.faulty.edits = {{", 23", ", 24"},
-                       {"run_block<", fmt::format("if (blockIdx.x != 1 || arguments.width != {}) run_block<",
-                                                  kStallingWidth)}};
+  made.mixture.edits = {{"run_block<", fmt::format("if (blockIdx.x != 1 || arguments.width != {}) run_block<",
+                                                   kStallingWidth)}};
+  made.faulty.edits = {{", 23", ", 24"}, made.mixture.edits.front()};
   // Each costs two compilations, so there are only a few small ones unless more are asked for.
   const char* asked = std::getenv("ONEKERNEL_WIDE_SEEDS");
   for (int seed = 0; count_of(made.random) < (asked != nullptr ? std::stoi(asked) : wide_scaled(2, 4));

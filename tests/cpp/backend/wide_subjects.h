@@ -25,7 +25,7 @@ struct WideSubject {
 struct WideSubjects {
   WideSubject decoder;
   WideSubject odd;  // in its sizes, and it has every kind of stage
-  // One expert has more tokens than a patch, and one has none.
+  // One expert has more tokens than a patch, and one has none. It stalls as `faulty` does.
   WideSubject mixture;
   WideSubject given;  // its attention is the mean of that field
   // Attention alone. A second one with a short window shows what the first has made of each token.

@@ -32,12 +32,14 @@ TEST(Wide, AttentionMatchesTheOracleWithHeadsOfEverySize) {
   for (const std::string& fault : wide_faults(wide_subjects().attentions)) EXPECT_EQ(fault, "");
 }
 
-TEST(Wide, ExpertsMatchTheOracleAndKeepTheirBitsInAnyChunk) {
+TEST(Wide, ExpertsMatchTheOracleAndKeepTheirBitsInAnyChunkAndAfterAStall) {
   const WideSubject& subject = wide_subjects().mixture;
   EXPECT_THAT(wide_faults({&subject, 1}), ElementsAre(""));
   WideRun whole(subject);
   whole.fill(0, 80);
-  WideRun pieces(subject);
+  WideRun pieces(subject, kWidePatchTokens, std::chrono::milliseconds(wide_scaled(1000, 200)));
+  EXPECT_TRUE(throws<DeviceError>([&] { pieces.fill(0, kStallingWidth); }, "the wide kernel gave up"));
+  EXPECT_THAT(drain(pieces.backend()), IsEmpty());
   pieces.fill(0, 70);
   pieces.fill(70, 80);
   EXPECT_TRUE(pieces.probe({5}) == whole.probe({5}));

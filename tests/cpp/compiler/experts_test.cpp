@@ -45,6 +45,13 @@ TEST(Experts, TakeFiveStagesALayerAndNoneForTheirNorm) {
   EXPECT_THAT(names, ElementsAre("router", "route", "gate_up", "down", "combine"));
 }
 
+TEST(Experts, OfOneChoiceNeedNoStageForTheirSum) {
+  const auto stages = [](int chosen) {
+    return compile(mixture_graph({.chosen = chosen}), gpu_target(), 1).program.stages.size();
+  };
+  EXPECT_EQ(stages(1) + MixtureShape().layers, stages(2));
+}
+
 TEST(Experts, MatchTheOracleInRandomLegalOrdersAndOnThreads) {
   for (const MixtureShape& shape : {MixtureShape{.has_attention = true},
                                     {.experts = 3, .chosen = 3},
