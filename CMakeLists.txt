@@ -26,6 +26,10 @@ include(cmake/dependencies.cmake)
 include(cmake/group_sources.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+# Only the Python module can reach these.
+if(NOT ONEKERNEL_PYTHON)
+  list(FILTER sources EXCLUDE REGEX "/src/lift/[^/]+$")
+endif()
 add_library(onekernel STATIC ${sources} cmake/fmt.cpp)
 onekernel_group_sources(onekernel)
 add_library(onekernel::onekernel ALIAS onekernel)
