@@ -39,6 +39,9 @@ struct Model {
   std::int64_t max_positions = 0;
   std::optional<std::int32_t> bos_token_id;
   std::vector<std::int32_t> eos_token_ids;
+  // Unless this is 0, the graph computes every position otherwise when TokenField::given is above it. The
+  // engine then recomputes a sequence that grows past it, and shares no page across it.
+  std::int64_t short_context = 0;
 };
 
 struct LoadOptions {

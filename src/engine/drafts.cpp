@@ -43,6 +43,10 @@ std::vector<Draft> load_drafts(Model& model, const EngineOptions& options) {
     } catch (const InputError& error) {
       fail<InputError>("the draft {}: {}", printable(folder), error.what());
     }
+    // Only the target's short context causes a recompute, so a draft with another one stops proposing there.
+    Model& draft = drafts.back().model;
+    if (draft.short_context > 0 && draft.short_context != model.short_context)
+      draft.max_positions = std::min(draft.max_positions, draft.short_context);
   }
   return drafts;
 }

@@ -134,7 +134,12 @@ std::map<std::string, Rows> Engine::evaluate(std::span<const std::int32_t> ids,
     // An activation holds one step's rows, so each step is a launch.
     for (std::int64_t first = 0; first < std::ssize(ids); first += step_width) {
       const std::int64_t width = std::min<std::int64_t>(step_width, std::ssize(ids) - first);
-      backend.run(reading(ids.subspan(first, width), first, pages, stop));
+      Launch launch = reading(ids.subspan(first, width), first, pages, stop);
+      launch.request.prompt_width = static_cast<int>(width);
+      // Every step of a long sequence must know that it is one.
+      if (const int longest = state_->limits.short_context; std::ssize(ids) > longest)
+        launch.request.unread = static_cast<int>(std::max<std::int64_t>(longest + 1 - first - width, 0));
+      backend.run(launch);
       throw_if_stopped(stop);
       for (auto& [name, rows] : results) {
         const std::vector<float> step = backend.read(state_->output(name), {0, width});

@@ -44,6 +44,7 @@ Job make_job(const Limits& limits, std::span<const std::int32_t> prompt, const S
   job.prompt_length = count_of(job.tokens);
   job.end = job.prompt_length +
             static_cast<int>(std::min(params.max_tokens, limits.max_model_len - job.prompt_length));
+  job.short_context = limits.short_context;
   job.stop_ids = stop_ids(limits, params);
   job.sampling = sampling_of(params);
   for (const auto& [id, bias] : params.logit_bias) job.biases.push_back({id, static_cast<float>(bias)});
@@ -51,7 +52,7 @@ Job make_job(const Limits& limits, std::span<const std::int32_t> prompt, const S
 }
 
 PageKey Job::key_of(int page, Prefix parent) const {
-  PageKey key{.parent = parent, .is_wide = page * kPagePositions < wide};
+  PageKey key{.parent = parent, .is_wide = page * kPagePositions < wide, .is_long = is_long};
   std::copy_n(tokens.begin() + page * kPagePositions, kPagePositions, key.ids.begin());
   return key;
 }
@@ -66,7 +67,8 @@ Sequence Job::sequence(int cached) const {
   Sequence sequence{.cached = cached,
                     .given = count_of(tokens),
                     .prompt_length = prompt_length,
-                    .end = end,
+                    // The last token of the short context still chooses one.
+                    .end = is_long ? end : std::min(end, short_context + 1),
                     .wide = wide,
                     // take() catches any stop ids beyond these, a step late.
                     .stop_count = std::min(count_of(stop_ids), kMaxStopIds),
@@ -105,7 +107,7 @@ bool Job::take(const Report& report) {
     mask.clear();
     if (std::ranges::find(stop_ids, report.token) != stop_ids.end()) end_with(FinishReason::stop);
   }
-  if (report.ending == Ending::length) end_with(FinishReason::length);
+  if (report.ending == Ending::length && count_of(tokens) == end) end_with(FinishReason::length);
   return report.token != kNoToken;
 }
 

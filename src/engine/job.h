@@ -19,6 +19,8 @@ struct Job {
   int prompt_length = 0;
   int end = 0;   // it is finished with this many tokens
   int wide = 0;  // as in Sequence; it depends on the request alone, and stays after a pre-emption
+  int short_context = kMaxPositions;
+  bool is_long = false;  // whether it runs as a sequence with more tokens than that
   std::vector<std::int32_t> stop_ids;
   Sampling sampling;
   std::vector<Bias> biases;
@@ -47,6 +49,8 @@ struct Job {
   Update news;
 
   [[nodiscard]] bool is_scoring() const { return sampling.prompt_logprobs != kNoLogprobs; }
+  // If so, nothing in its pages is of use any more.
+  [[nodiscard]] bool has_outgrown() const { return !is_long && count_of(tokens) > short_context; }
   // For the tokens that it has, and for all that it may get. The last choice never runs.
   [[nodiscard]] int pages_now() const { return std::min(pages_for(count_of(tokens)), pages_ever()); }
   [[nodiscard]] int pages_ever() const { return pages_for(std::max(prompt_length, end - 1)); }

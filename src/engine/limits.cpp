@@ -52,8 +52,15 @@ Limits limits_of(const Model& model, const EngineOptions& options) {
   require(cache <= kMaxPositions, "kv_cache_tokens is {}, but must be at most {}", cache, kMaxPositions);
   const double share = options.gpu_memory_utilization.value_or(1);
   require(share > 0 && share <= 1, "gpu_memory_utilization is {}, but must be above 0 and at most 1", share);
-  return {model.vocab_size, length, model.bos_token_id, model.eos_token_ids,
-          static_cast<int>(std::min<std::int64_t>(options.max_num_seqs, kMaxSeats))};
+  require(model.short_context >= 0, "the model has short_context {}, but it must be 0 or more",
+          model.short_context);
+  return {model.vocab_size,
+          length,
+          model.bos_token_id,
+          model.eos_token_ids,
+          static_cast<int>(std::min<std::int64_t>(options.max_num_seqs, kMaxSeats)),
+          static_cast<int>(model.short_context > 0 ? std::min(model.short_context, kMaxPositions)
+                                                   : kMaxPositions)};
 }
 
 void check_lookups(const Limits& limits, const Graph& graph, const Program& program) {

@@ -22,6 +22,7 @@ struct Limits {
   std::optional<std::int32_t> bos_token_id;
   std::vector<std::int32_t> eos_token_ids;
   int max_num_seqs = 1;
+  int short_context = kMaxPositions;  // as in Model, but out of reach where that has none
 };
 
 // It checks the options for the KV cache too.

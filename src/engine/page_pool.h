@@ -32,6 +32,7 @@ struct PageKey {
   Prefix parent = kEmptyPrefix;
   std::array<std::int32_t, kPagePositions> ids{};
   bool is_wide = false;  // the wide kernel rounds otherwise than the steps
+  bool is_long = false;  // its sequence had more tokens than the model's short context
 
   auto operator<=>(const PageKey&) const = default;
 };

@@ -15,6 +15,7 @@ constexpr std::int64_t kMostPagesAhead = 1024 / kPagePositions;
 void Scheduler::add(std::int64_t number, Job job) {
   Job& added = jobs_.emplace(number, std::move(job)).first->second;
   added.news.request = number;
+  added.is_long = added.has_outgrown();
   if (!added.is_scoring()) added.wide = backend_->wide_positions(added.prompt_length);
   if (has_given_up_) added.fail(totals_.failure.value_or(""), true);
   settle(added);
@@ -95,17 +96,11 @@ bool Scheduler::admit(Job& job) {
   const auto seat = std::ranges::find(seats_, nullptr);
   if (seat == seats_.end()) return false;
 
-  std::vector<int> found;
-  Prefix prefix = kEmptyPrefix;
-  while (job.may_reuse(count_of(found))) {
-    const PageKey key = job.key_of(count_of(found), prefix);
-    const std::optional<int> page = pool_.find(key);
-    // Prompts are read one after another, so waiting for the page is sooner than filling it again.
-    if (!page && is_being_filled(count_of(found), key)) return false;
-    if (!page) break;
-    found.push_back(*page);
-    prefix = pool_.prefix_of(*page);
-  }
+  std::vector<int> found = reusable_pages(job);
+  // Prompts are read one after another, so waiting for a page is sooner than filling it again.
+  if (const int next = count_of(found);
+      job.may_reuse(next) && is_being_filled(next, job.key_of(next, prefix_of(found))))
+    return false;
   const auto shared = std::ranges::count_if(found, [&](int page) { return pool_.is_used(page); });
   // Without a page in reserve for each that is on its last one, it would soon be pre-empted.
   const auto reserve = std::ranges::count_if(running_, [](const Job* other) {
@@ -113,16 +108,35 @@ bool Scheduler::admit(Job& job) {
   });
   if (job.pages_now() - shared + reserve > pool_.available()) return false;
 
+  running_.push_back(&job);
+  enter(job, static_cast<int>(seat - seats_.begin()), std::move(found));
+  return true;
+}
+
+std::vector<int> Scheduler::reusable_pages(const Job& job) const {
+  std::vector<int> found;
+  while (job.may_reuse(count_of(found))) {
+    const std::optional<int> page = pool_.find(job.key_of(count_of(found), prefix_of(found)));
+    if (!page) break;
+    found.push_back(*page);
+  }
+  return found;
+}
+
+Prefix Scheduler::prefix_of(const std::vector<int>& found) const {
+  return found.empty() ? kEmptyPrefix : pool_.prefix_of(found.back());
+}
+
+void Scheduler::enter(Job& job, int seat, std::vector<int> found) {
   for (const int page : found) pool_.share(page);
   job.published = count_of(found);
   job.drafted = static_cast<int>(
       std::ranges::find_if(found, [&](int page) { return !pool_.is_drafted(page); }) - found.begin());
-  job.prefix = prefix;
+  job.prefix = prefix_of(found);
   job.pages = std::move(found);
   grow(job, job.pages_now());
-  job.seat = static_cast<int>(seat - seats_.begin());
-  *seat = &job;
-  running_.push_back(&job);
+  job.seat = seat;
+  seats_[seat] = &job;
   const int cached = job.published * kPagePositions;
   if (!std::exchange(job.has_run, true)) {
     job.news.cached_tokens = cached;
@@ -131,7 +145,14 @@ bool Scheduler::admit(Job& job) {
   }
   backend_->enter(job.seat, job.sequence(cached), job.tokens, job.pages, job.biases);
   if (!job.mask.empty()) backend_->allow(job.seat, count_of(job.tokens), job.mask);
-  return true;
+}
+
+// It keeps its seat, since those that run must stay the oldest. Where others still use the pages that it
+// gives up, it may get too few new ones, and then waits for them like any job that runs.
+void Scheduler::recompute(Job& job) {
+  const int seat = std::exchange(job.seat, kNoSeat);
+  pool_.release(std::exchange(job.pages, {}));
+  enter(job, seat, reusable_pages(job));
 }
 
 // By a job that needs nothing more for that, neither a page nor a mask.
@@ -205,7 +226,16 @@ void Scheduler::take(const Report& report) {
   // On a GPU, a value that is not finite also spoils earlier tokens of its step or chunk, whose pages may be
   // kept.
   if (report.ending == Ending::not_finite) pool_.forget();
-  if (report.ending != Ending::none) unseat(job);
+  const bool has_outgrown = !job.outcome && job.has_outgrown();
+  if (has_outgrown) {
+    job.is_long = true;
+    job.wide = backend_->wide_positions(count_of(job.tokens));
+  }
+  if (has_outgrown && !job.is_leaving) {
+    recompute(job);
+  } else if (report.ending != Ending::none) {
+    unseat(job);
+  }
   settle(job);
 }
 

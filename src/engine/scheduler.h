@@ -39,6 +39,10 @@ class Scheduler {
   // These two return false if nothing else should get a seat or a page for now.
   bool grant_needed();
   bool admit(Job& job);
+  [[nodiscard]] std::vector<int> reusable_pages(const Job& job) const;
+  [[nodiscard]] Prefix prefix_of(const std::vector<int>& found) const;
+  void enter(Job& job, int seat, std::vector<int> found);
+  void recompute(Job& job);
   void grant_ahead();
   void lend(Job& job);
   void grow(Job& job, int pages);

@@ -57,14 +57,23 @@ Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const s
   const std::vector<std::int32_t> prompt = timing_prompt(state_->limits, prompt_tokens, new_tokens);
   state_->check_can_generate();
   state_->runner->lend(prompt_tokens + new_tokens, stop, [&](Backend& backend, std::span<const int> pages) {
-    Launch launch = reading(prompt, 0, pages, stop);
-    launch.trace = &times;
-    launch.request.new_tokens = static_cast<int>(new_tokens);
-    launch.on_token = [&](std::int32_t id) {
-      token_ids.push_back(id);
-      return true;
+    const auto generate_until = [&](std::int64_t length) {
+      std::vector<std::int32_t> ids = prompt;
+      ids.insert(ids.end(), token_ids.begin(), token_ids.end());
+      Launch launch = reading(ids, 0, pages, stop);
+      launch.trace = &times;
+      launch.request.new_tokens = static_cast<int>(length - std::ssize(ids));
+      launch.on_token = [&](std::int32_t id) {
+        token_ids.push_back(id);
+        return true;
+      };
+      backend.run(launch);
     };
-    backend.run(launch);
+    // A sequence that outgrows the short context starts again there, as under the scheduler.
+    const std::int64_t outgrown = state_->limits.short_context + 1;
+    if (prompt_tokens < outgrown && outgrown < prompt_tokens + new_tokens) generate_until(outgrown);
+    throw_if_stopped(stop);
+    generate_until(prompt_tokens + new_tokens);
   });
   throw_if_stopped(stop);
   const Plan& plan = *state_->plan;

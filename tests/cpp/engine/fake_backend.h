@@ -32,9 +32,10 @@ class FakeBackend final : public Backend {
     loop_ = std::make_unique<cpu::TokenLoop>(mail(), *plan_);
   }
 
-  std::atomic<bool> fails = false;  // the next time that it is polled
-  int most_steps = 3;               // in a poll
-  int poison = kNoToken;            // an id whose row has logits that are not finite
+  std::atomic<bool> fails = false;    // the next time that it is polled
+  int most_steps = 3;                 // in a poll
+  int poison = kNoToken;              // an id whose row has logits that are not finite
+  int short_context = kMaxPositions;  // a sequence that is given more tokens has other bits at every position
 
   std::vector<float> read(int /*tensor*/, Interval /*rows*/) override { return std::vector<float>(64); }
   double plain_read_seconds(std::int64_t /*bytes*/) override { throw std::logic_error("it has no memory"); }
@@ -47,7 +48,8 @@ class FakeBackend final : public Backend {
   // It too has other bits than the steps.
   void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages) override {
     chunk_ = [=, this] {
-      for (int i = 0; i < count_of(ids); ++i) write(pages.data(), first_position + i, ~ids[i]);
+      for (int i = 0; i < count_of(ids); ++i)
+        write(pages.data(), first_position + i, ~ids[i], sequence_of_chunk());
     };
   }
 
@@ -77,12 +79,14 @@ class FakeBackend final : public Backend {
     return cache_.at(pages[position / kPagePositions] * kPagePositions + position % kPagePositions);
   }
 
-  void write(const int* pages, int position, int id) {
+  void write(const int* pages, int position, int id, const Sequence& sequence) {
+    if (sequence.given > short_context) id += 2 * kCounterTokens;
     slot(pages, position) = mixed((position > 0 ? slot(pages, position - 1) : 0) + kGolden + id);
   }
 
   void finish_step() {
-    for (int row = 0; row < step_.width; ++row) write(pages_of(row), step_.position[row], step_.id[row]);
+    for (int row = 0; row < step_.width; ++row)
+      write(pages_of(row), step_.position[row], step_.id[row], mail().box->sequences[step_.seat[row]]);
     const auto logits = [&](int /*model*/, int row) {
       std::uint64_t hash = 0;
       for (int position = 0; position <= step_.position[row]; ++position)

@@ -21,6 +21,8 @@ struct Rig {
         backend(placement, pages, seed, wide_rows),
         scheduler(backend, seats, {pages}) {}
 
+  void set_short_context(int tokens) { placement.limits.short_context = backend.short_context = tokens; }
+
   int submit(const Ids& prompt, const SamplingParams& params, bool masked = false, bool reuses = true) {
     Job job = make_job(placement.limits, prompt, params);
     job.sampling.masked = masked ? 1 : 0;
@@ -211,6 +213,61 @@ TEST(Scheduler, AfterGivingUpItFailsEveryRequestAtOnce) {
   for (const Result& result : rig.results) EXPECT_EQ(result.error, "lost");
 }
 
+TEST(Scheduler, ASequenceThatOutgrowsTheShortContextGoesOnLikeAPromptOfThatLength) {
+  for (const int wide_rows : {0, 48})
+    for (const int length : {79, 80, 81}) {
+      const auto run = [&](const Ids& prompt, int tokens) {
+        Rig rig(1, 10, 0, wide_rows);
+        rig.set_short_context(length);
+        const Result done = rig.run(prompt, greedy(tokens));
+        EXPECT_EQ(done.finish_reason, FinishReason::length);
+        EXPECT_EQ(rig.scheduler.stats().preemptions, 0);
+        return done.token_ids;
+      };
+      const Ids prompt = some_ids(20, 0);
+      const int early = length + 1 - 20;
+      const Ids unswitched = Rig(1, 10, 0, wide_rows).run(prompt, greedy(early + 9)).token_ids;
+      const Ids first(unswitched.begin(), unswitched.begin() + early);
+      EXPECT_EQ(run(prompt, early), first);
+      const Ids whole = run(prompt, early + 9);
+      EXPECT_EQ(whole, joined(first, run(joined(prompt, first), 9)));
+      EXPECT_NE(whole, unswitched);
+    }
+}
+
+TEST(Scheduler, APageIsReusedOnlyOnItsOwnSideOfTheShortContext) {
+  Rig rig(4, 40);
+  rig.set_short_context(48);
+  const auto saved = [&](int length) { return rig.run(some_ids(length, 0), greedy(1)).cached_tokens; };
+  EXPECT_EQ(saved(48), 0);
+  EXPECT_EQ(saved(49), 0);
+  EXPECT_EQ(saved(60), 48);
+  EXPECT_EQ(saved(40), 32);
+}
+
+TEST(Scheduler, ARecomputedRequestIsNotOvertaken) {
+  Rig rig(1, 40);
+  rig.set_short_context(30);
+  rig.submit(some_ids(20, 0), greedy(40));
+  rig.submit(some_ids(3, 1), greedy(1));
+  rig.drain();
+  EXPECT_EQ(rig.endings, (Ids{0, 1}));
+}
+
+TEST(Scheduler, ARecomputeThatLosesItsSharedPagesPreemptsNewerRequests) {
+  Rig rig(4, 10);
+  Rig lone(1, 10);
+  rig.set_short_context(70);
+  lone.set_short_context(70);
+  const auto prompt = [](int i) { return joined(some_ids(64, 0), {i}); };
+  // With the four pages that they share, all fit until the end.
+  for (int i = 0; i < 4; ++i) rig.submit(prompt(i), varied(3 * i + 1, 12), i % 2 == 0);
+  rig.drain();
+  EXPECT_GT(rig.scheduler.stats().preemptions, 0);
+  for (int i = 0; i < 4; ++i)
+    expect_same_bits(rig.results[i], lone.run(prompt(i), varied(3 * i + 1, 12), i % 2 == 0, false));
+}
+
 struct Asked {
   Ids prompt;
   SamplingParams params;
@@ -233,7 +290,11 @@ Asked random_request(testing::Random& random) {
   return asked;
 }
 
-TEST(Scheduler, ARandomMixOnASmallPoolEndsWithNoWrongTokenAndNoLeakedPage) {
+// The parameter is the short context.
+class RandomMix : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Scheduler, RandomMix, ::testing::Values(kMaxPositions, 48));
+
+TEST_P(RandomMix, OnASmallPoolEndsWithNoWrongTokenAndNoLeakedPage) {
   const std::uint64_t seeds = std::max<std::uint64_t>(testing::seed_count() / 25, 6);
   Stats sum;
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
@@ -242,6 +303,8 @@ TEST(Scheduler, ARandomMixOnASmallPoolEndsWithNoWrongTokenAndNoLeakedPage) {
     const int wide_rows = seed % 2 == 0 ? 0 : 48;
     Rig rig(random.pick({5, 20, 64}), std::array{10, 18, 150, 14, 24}.at(seed % 5), seed, wide_rows);
     Rig lone(1, 10, 0, 2 * wide_rows);
+    rig.set_short_context(GetParam());
+    lone.set_short_context(GetParam());
     std::vector<Asked> all;
     while (all.size() < 60) {
       const Asked& asked = all.emplace_back(random_request(random));
