@@ -5,25 +5,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "base/check.h"
 #include "base/util.h"
 #include "models/file.h"
+#include "models/layer_settings.h"
 #include "models/printable.h"
 #include "models/rope.h"
 
 namespace onekernel {
 namespace {
 
-// Far above any published model, and low enough that no product of sizes overflows.
-constexpr std::int64_t kMaxVocabulary = 1 << 22;
-constexpr std::int64_t kMaxHidden = 1 << 16;
-constexpr std::int64_t kMaxMlp = 1 << 20;
-constexpr std::int64_t kMaxLayers = 1024;
-constexpr std::int64_t kMaxHeads = 1024;
-constexpr std::int64_t kMaxHeadSize = 1024;
-constexpr std::int64_t kMaxInteger = std::numeric_limits<std::int32_t>::max();
 constexpr std::size_t kMaxListLength = 1024;
 
 constexpr auto kActivations =
@@ -35,49 +27,22 @@ constexpr auto kActivations =
                                                             {"gelu_pytorch_tanh", Activation::gelu_tanh},
                                                             {"relu", Activation::relu}});
 
+constexpr std::string_view kUnquantised =
+    "use a checkpoint in bfloat16, float16 or float32, or for random weights remove the setting";
+
 // Settings that change the result in any family when they are on, and what to say about each.
 constexpr auto kUnimplemented = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"quantization_config", "use a checkpoint in bfloat16, float16 or float32"},
-     {"compression_config", "use a checkpoint in bfloat16, float16 or float32"},
-     {"quantization", "use a checkpoint in bfloat16, float16 or float32"},
+    {{"quantization_config", kUnquantised},
+     {"compression_config", kUnquantised},
+     {"quantization", kUnquantised},
      {"add_cross_attention", "the model must be a decoder alone"},
      {"is_encoder_decoder", "the model must be a decoder alone"},
+     {"use_bidirectional_attention", "attention must be causal"},
      {"pruned_heads", "every layer must have all its heads"},
      {"per_layer_config", "every layer must have the same sizes"},
      {"attention_chunk_size", "attention must be full or sliding"},
      {"num_kv_shared_layers", "every layer must have its own keys and values"},
      {"transformers_weights", "the weights must be in model.safetensors or its shards"}});
-
-// config.json as one family reads it. Settings go by Llama's names for them.
-class Settings {
- public:
-  Settings(const Json& config, const Family& family)
-      : config_(config),
-        family_(family),
-        defaults_(Json::parse(family.defaults, "config.json, by default")) {}
-
-  // Missing only if the family has no such setting.
-  Json operator[](std::string_view key) const {
-    if (family_.aliases.contains(key) && !config_[key].is_missing()) return config_[key];
-    if (const auto own = family_.spellings.find(key); own != family_.spellings.end()) key = own->second;
-    return defaults_[key].is_missing() || config_[key].is_missing() ? defaults_[key] : config_[key];
-  }
-
-  [[nodiscard]] bool flag(std::string_view key, bool without_setting = false) const {
-    const Json value = (*this)[key];
-    return value.is_missing() ? without_setting : value.boolean();
-  }
-
-  [[nodiscard]] std::int64_t size_or(std::string_view key, std::int64_t max, std::int64_t derived) const {
-    const Json value = (*this)[key];
-    return value.is_set() ? value.integer(1, max) : derived;
-  }
-
- private:
-  const Json& config_;
-  const Family& family_;
-  Json defaults_;
-};
 
 const Family& find_family(const Json& config) {
   std::vector<std::string> classes;
@@ -99,7 +64,7 @@ const Family& find_family(const Json& config) {
                                           fmt::join(supported, ", ")));
 }
 
-void refuse_unimplemented(const Json& config) {
+void refuse_unimplemented(const Json& config, const Family& family) {
   for (const auto& [key, advice] : kUnimplemented) {
     const Json value = config[key];
     if (!value.is_truthy()) continue;
@@ -108,9 +73,14 @@ void refuse_unimplemented(const Json& config) {
   }
   if (const Json causal = config["is_causal"]; !causal.is_missing() && !causal.boolean())
     causal.refuse("is not supported: attention must be causal");
+  for (const auto& [key, only] : family.fixed)
+    if (const Json value = config[key]; value.is_set() && value.number(-1e30, 1e30) != only)
+      value.refuse(fmt::format("is not supported for {} (supported: {})", family.model_type,
+                               only == 0 ? "null" : fmt::to_string(only)));
 }
 
 Activation read_activation(const Json& value) {
+  if (value.is_missing()) return Activation::silu;  // the family has a gate of its own form
   std::vector<std::string_view> supported;
   for (const auto& [name, activation] : kActivations) {
     if (name == value.string()) return activation;
@@ -147,41 +117,8 @@ void read_sizes(Decoder& decoder, const Settings& settings) {
         fmt::format("gives heads of size {}, but RoPE needs an even size", decoder.head_size));
 }
 
-void read_windows(Decoder& decoder, const Json& config, const Settings& settings, const Family& family) {
-  const bool opt_in = family.windows == Windows::opt_in;
-  const std::int64_t window =
-      opt_in && !settings.flag("use_sliding_window") ? 0 : settings.size_or("sliding_window", kMaxInteger, 0);
-  // transformers would apply it to the cache but not to the prompt, so there is no one result to match.
-  if (const Json stray = config["sliding_window"]; family.windows == Windows::never && stray.is_truthy() &&
-                                                   stray.integer(1, kMaxInteger) < decoder.max_positions)
-    stray.refuse(fmt::format("is not supported for {}", family.model_type));
-
-  std::vector<bool> slides;
-  if (const Json types = config["layer_types"]; types.is_set()) {
-    for (const Json& type : types.items(kMaxLayers)) {
-      slides.push_back(type.string() == "sliding_attention");
-      if (!slides.back() && type.string() != "full_attention")
-        type.refuse("is not supported (supported: full_attention, sliding_attention)");
-      if (slides.back() && window == 0) type.refuse("needs a sliding_window, and none is in use");
-    }
-    if (slides.size() != decoder.layers.size())
-      types.refuse(fmt::format("has {} entries for {} layers", slides.size(), decoder.layers.size()));
-  } else {
-    const std::int64_t first =
-        opt_in && window > 0 ? settings["max_window_layers"].integer(0, kMaxInteger) : 0;
-    for (int index = 0; index < count_of(decoder.layers); ++index) slides.push_back(index >= first);
-  }
-  // A window that no position can pass is left out, so that such layers are alike.
-  for (std::size_t index = 0; index < slides.size(); ++index)
-    decoder.layers[index].window = slides[index] && window < decoder.max_positions ? window : 0;
-}
-
-void read_attention_scales(Decoder& decoder, const Settings& settings) {
-  const double scale = settings.flag("scale_attn_weights", true) ? 1 / std::sqrt(decoder.head_size) : 1;
-  const bool by_depth = settings.flag("scale_attn_by_inverse_layer_idx");
-  for (int index = 0; index < count_of(decoder.layers); ++index)
-    decoder.layers[index].attention_scale = static_cast<float>(by_depth ? scale / (index + 1) : scale);
-}
+// 0 if it is off.
+float read_limit(const Json& value) { return value.is_set() ? static_cast<float>(positive(value)) : 0; }
 
 void read_special_tokens(Config& config, const Json& bos, const Json& eos) {
   const auto in_vocabulary = [&](const Json& value) -> std::optional<std::int32_t> {
@@ -229,25 +166,27 @@ Config read_config(const Json& config) {
 }
 
 Config read_config(const Json& config, const Family& family) {
-  refuse_unimplemented(config);
+  refuse_unimplemented(config, family);
   const Settings settings(config, family);
 
   Decoder decoder{.names = family.names,
                   .norm = family.norm,
                   .norm_epsilon = static_cast<float>(settings["rms_norm_eps"].number(0, 1e3)),
                   .activation = read_activation(settings["hidden_act"]),
-                  .qkv_bias = settings.flag("attention_bias", family.qkv_bias),
+                  .qkv_bias = settings.flag("attention_bias", settings.flag("qkv_bias", family.qkv_bias)),
                   .output_bias = settings.flag("attention_bias", family.output_bias),
                   .mlp_bias = settings.flag("mlp_bias", family.mlp_bias),
-                  .transposed = family.transposed};
+                  .transposed = family.transposed,
+                  .norms_span_heads = family.norms_span_heads,
+                  .qkv_limit = read_limit(settings["clip_qkv"]),
+                  .attention_soft_cap = read_limit(settings["attn_logit_softcapping"]),
+                  .logit_soft_cap = read_limit(settings["final_logit_softcapping"])};
   read_sizes(decoder, settings);
-  if (decoder.names.positions.empty()) {
-    RopeConfig rope = read_rope(config, decoder.head_size, decoder.max_positions);
-    decoder.rope = std::move(rope.rope);
-    decoder.max_positions = rope.max_positions;
-  }
-  read_windows(decoder, config, settings, family);
+  if (family.scales_embedding) decoder.embedding_scale = static_cast<float>(std::sqrt(decoder.hidden_size));
+  if (decoder.names.positions.empty()) read_rope(decoder, settings);
+  read_windows(decoder, settings);
   read_attention_scales(decoder, settings);
+  if (!decoder.names.mixture.empty()) read_mixture(decoder, settings);
 
   Config result{&family, std::move(decoder), settings.flag("tie_word_embeddings")};
   read_special_tokens(result, settings["bos_token_id"], settings["eos_token_id"]);

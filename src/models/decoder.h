@@ -9,8 +9,19 @@
 
 namespace onekernel {
 
-enum class Norm : std::uint8_t { rms, layer };
+enum class Norm : std::uint8_t {
+  rms,
+  rms_plus_one,  // the gain is 1 + the weight
+  layer,
+};
 enum class Activation : std::uint8_t { silu, gelu, gelu_tanh, relu };
+
+// How a checkpoint holds a layer's experts.
+enum class ExpertLayout : std::uint8_t {
+  fused,        // [experts, outputs, inputs], with all of the gate's outputs before the up's
+  interleaved,  // [experts, inputs, outputs], with the two's outputs in turns
+  apart,        // three matrices for each expert
+};
 
 // Modules as a checkpoint names them, without ".weight" or ".bias". An empty name leaves that part out.
 struct TensorNames {
@@ -26,23 +37,53 @@ struct TensorNames {
   std::string query;
   std::string key;
   std::string value;
-  std::string query_norm;  // over each head
+  std::string query_norm;
   std::string key_norm;
+  std::string sinks;  // a tensor's whole name
   std::string output;
+  std::string attention_output_norm;  // before the residual is added
   std::string mlp_norm;
+  std::string gate_up;  // one matrix in place of the next two
   std::string gate;
   std::string up;
   std::string down;
+  std::string mlp_output_norm;
+  std::string mixture;  // in place of the MLP
+
+  // Within a mixture.
+  std::string router;
+  std::string shared_expert;
+  std::string shared_expert_gate;
+
+  // Within an expert that is stored apart, or a shared one.
+  std::string expert_gate;
+  std::string expert_up;
+  std::string expert_down;
 };
 
 struct Rope {
-  std::vector<float> frequencies;  // radians a position, for each pair of a head's columns
+  std::vector<float> frequencies;  // radians a position, for each pair of a head's columns that turns
   float attention_factor = 1;      // scales cos and sin
+  // Unless this is 0, a sequence with more tokens takes `long_frequencies`, at every position.
+  std::int64_t short_context = 0;
+  std::vector<float> long_frequencies;
+};
+
+struct Mixture {
+  std::int64_t experts = 0;
+  int chosen = 0;           // for each token
+  bool normalises = false;  // the chosen experts' weights sum to 1
+  std::int64_t expert_size = 0;
+  std::int64_t shared_size = 0;  // of an expert that every token takes, if there is one
+  float gate_limit = 0;          // bounds interleaved gates and ups, which have an activation of their own
+  ExpertLayout layout = ExpertLayout::fused;
 };
 
 struct Layer {
   float attention_scale = 1;
   std::int64_t window = 0;  // 0 sees every earlier position
+  bool has_local_rope = false;
+  bool has_mixture = false;
 };
 
 struct Decoder {
@@ -56,13 +97,21 @@ struct Decoder {
   std::int64_t head_size = 0;
   std::vector<Layer> layers;
   Rope rope;
+  Rope local_rope;
+  Mixture mixture;
   Norm norm = Norm::rms;
   float norm_epsilon = 0;
   Activation activation = Activation::silu;
   bool qkv_bias = false;
   bool output_bias = false;
-  bool mlp_bias = false;
-  bool transposed = false;  // a layer's matrices are stored as [inputs, outputs]
+  bool mlp_bias = false;          // a router and its experts included
+  bool transposed = false;        // a layer's matrices are stored as [inputs, outputs]
+  bool norms_span_heads = false;  // the query's and the key's, which else take each head alone
+  float embedding_scale = 1;
+  // These three are off at 0. A soft cap c turns x into c tanh(x / c).
+  float qkv_limit = 0;
+  float attention_soft_cap = 0;
+  float logit_soft_cap = 0;
 };
 
 // One step, with the outputs that Model describes. Every weight has `dtype`.

@@ -67,7 +67,7 @@ void fill(const std::array<T, kQuantiles>& table, std::uint64_t seed, std::uint6
 
 class RandomWeights final : public WeightSource {
  public:
-  explicit RandomWeights(const Graph& graph) {
+  RandomWeights(const Graph& graph, const RandomScales& scales) {
     std::set<Value> transposed;
     for (Value value = 0; value < graph.size(); ++value)
       if (graph[value].as<prim::Transpose>()) transposed.insert(graph[value].inputs[0]);
@@ -78,10 +78,15 @@ class RandomWeights final : public WeightSource {
       Tensor& tensor = tensors_[weight->name];
       tensor.elements = type.columns();
       for (const char c : weight->name) tensor.seed = hash(tensor.seed, static_cast<unsigned char>(c));
-      if (type.dims.size() == 2)
-        tensor.quantiles = quantiles(0, 1 / std::sqrt(type.dims[transposed.contains(value) ? 0 : 1]));
+      if (const auto own = scales.deviations.find(weight->name); own != scales.deviations.end())
+        tensor.quantiles = quantiles(0, own->second);
+      else if (weight->name.ends_with("bias"))
+        tensor.quantiles = quantiles(0, 0.1);
+      else if (type.dims.size() == 1)
+        tensor.quantiles = quantiles(scales.norm_mean, 0.1);
       else
-        tensor.quantiles = quantiles(weight->name.ends_with(".bias") ? 0 : 1, 0.1);
+        tensor.quantiles =
+            quantiles(0, 1 / std::sqrt(type.dims.rbegin()[transposed.contains(value) ? 1 : 0]));
     }
   }
 
@@ -117,8 +122,8 @@ class RandomWeights final : public WeightSource {
 
 }  // namespace
 
-std::shared_ptr<const WeightSource> random_weights(const Graph& graph) {
-  return std::make_shared<RandomWeights>(graph);
+std::shared_ptr<const WeightSource> random_weights(const Graph& graph, const RandomScales& scales) {
+  return std::make_shared<RandomWeights>(graph, scales);
 }
 
 }  // namespace onekernel

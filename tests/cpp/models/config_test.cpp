@@ -99,8 +99,7 @@ TEST(Config, SettingsThatAreOffOrUnknownAreHarmless) {
 
 TEST(Config, WhatCannotBeHonouredIsRefusedByNameAndValue) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"("model_type": "mixtral", "architectures": ["MixtralForCausalLM"])",
-       R"("mixtral" (MixtralForCausalLM))"},
+      {R"("model_type": "jamba", "architectures": ["JambaForCausalLM"])", R"("jamba" (JambaForCausalLM))"},
       {R"("model_type": null)", "model_type null is not a string"},
       {R"("architectures": ["LlamaForCausalLMEagle3"])", "LlamaForCausalLMEagle3"},
       {R"("quantization_config": {"quant_method": "fp8"})", R"(quantization_config.quant_method "fp8")"},

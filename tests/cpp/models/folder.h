@@ -24,6 +24,10 @@ using Tensors = std::map<std::string, Tensor>;
 // A config.json of two small layers. `settings` are more members, and replace those of the same name.
 std::string tiny_config(const std::string& settings = "", const std::string& model_type = "llama");
 
+// Settings for it. A dense family ignores them.
+inline constexpr const char* kTinyExperts = R"("num_experts": 4, "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8, "shared_expert_intermediate_size": 8)";
+
 // A safetensors file: of exactly this header and data, or of these tensors.
 std::string safetensors_file(const std::string& header, const std::string& data);
 std::string safetensors_file(const Tensors& tensors);

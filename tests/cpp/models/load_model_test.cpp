@@ -23,7 +23,7 @@ bool same(const Tensors& a, const Tensors& b) {
 
 TEST(LoadModel, EveryFamilyServesItsStoredWeightsAndNamesItsOutputs) {
   for (const Family& family : families()) {
-    const Folder folder(tiny_config("", std::string(family.model_type)));
+    const Folder folder(tiny_config(kTinyExperts, std::string(family.model_type)));
     Tensors tensors = folder.tensors();
     for (auto& entry : tensors) entry.second.values[0] = 42;
     folder.write(tensors);

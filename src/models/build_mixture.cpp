@@ -1,0 +1,91 @@
+// A layer's mixture of experts.
+#include "base/check.h"
+#include "models/builder.h"
+
+namespace onekernel {
+
+std::string DecoderBuilder::in_mixture(const std::string& module) const {
+  return fmt::format("{}.{}", names_.mixture, module);
+}
+
+Value DecoderBuilder::route(Value x) {
+  const Mixture& mixture = decoder_.mixture;
+  enter("router");
+  const Value logits =
+      graph_.cast(linear(x, in_mixture(names_.router), mixture.experts, decoder_.mlp_bias), DType::float32);
+  enter("route");
+  const Value odds =
+      graph_.apply(Math::exp, graph_.apply(Math::subtract, logits, graph_.reduce(Reduction::max, logits)));
+  const Value scores = graph_.apply(Math::divide, odds, graph_.reduce(Reduction::sum, odds));
+  return graph_.route(scores, mixture.chosen, mixture.normalises);
+}
+
+Value DecoderBuilder::expert_linear(Value x, Value route, const std::string& fused,
+                                    const std::vector<std::string>& parts, std::int64_t outputs) {
+  const std::int64_t experts = decoder_.mixture.experts;
+  const std::int64_t inputs = width(x);
+  const std::string module = in_layer(in_mixture("experts"));
+  const std::string name = fmt::format("{}.{}", module, fused);
+  const auto matrices = [&] {
+    if (decoder_.mixture.layout == ExpertLayout::fused)
+      return graph_.weight(name, {experts, outputs, inputs}, dtype_);
+    if (decoder_.mixture.layout == ExpertLayout::interleaved)
+      return graph_.transpose(graph_.weight(name, {experts, inputs, outputs}, dtype_));
+    std::vector<Value> pieces;
+    for (std::int64_t expert = 0; expert < experts; ++expert)
+      for (const std::string& part : parts)
+        pieces.push_back(
+            weight(fmt::format("{}.{}.{}", module, expert, part), {outputs / std::ssize(parts), inputs}));
+    return graph_.reshape(graph_.concat(pieces, 0), {experts, outputs, inputs});
+  }();
+  std::optional<Value> biases;
+  if (decoder_.mlp_bias) biases = graph_.weight(name + "_bias", {experts, outputs}, dtype_);
+  return graph_.experts(x, route, matrices, biases);
+}
+
+// The gate has the even columns, and the up the odd ones.
+Value DecoderBuilder::gated_in_turns(Value both) {
+  // With this slope, x sigmoid(slope x) is close to GELU.
+  constexpr double kSlope = 1.702;
+  const Mixture& mixture = decoder_.mixture;
+  const auto columns_from = [&](std::int64_t first) {
+    return graph_.view(both, {mixture.chosen, mixture.expert_size}, {width(both), 2}, first);
+  };
+  Value gate = columns_from(0);
+  gate = graph_.apply(Math::minimum, gate, graph_.scalar(mixture.gate_limit));
+  const Value up = clamp(columns_from(1), mixture.gate_limit);
+  const Value opening = multiply(gate, graph_.apply(Math::sigmoid, times(gate, kSlope)));
+  return multiply(plus(up, 1), opening);
+}
+
+Value DecoderBuilder::shared_expert(Value x) {
+  const auto part = [&](const std::string& name) { return in_mixture(names_.shared_expert + "." + name); };
+  enter("shared_gate_up");
+  x = gated(x, part(names_.expert_gate), part(names_.expert_up), decoder_.mixture.shared_size);
+  enter("shared_down");
+  return linear(x, part(names_.expert_down), decoder_.hidden_size, decoder_.mlp_bias);
+}
+
+Value DecoderBuilder::mixture(Value x) {
+  const Mixture& mixture = decoder_.mixture;
+  enter("router");
+  x = norm(x, in_layer(names_.mlp_norm));
+  const Value shared = mixture.shared_size > 0 ? shared_expert(x) : -1;
+  const Value chosen = route(x);
+  enter("gate_up");
+  Value y = expert_linear(x, chosen, "gate_up_proj", {names_.expert_gate, names_.expert_up},
+                          2 * mixture.expert_size);
+  y = mixture.layout == ExpertLayout::interleaved ? gated_in_turns(y) : gated_halves(y);
+  enter("down");
+  y = expert_linear(y, chosen, "down_proj", {names_.expert_down}, decoder_.hidden_size);
+  enter("combine");
+  y = graph_.combine(y, chosen);
+  if (mixture.shared_size == 0) return y;
+
+  enter("router");
+  const Value share = graph_.apply(Math::sigmoid, linear(x, in_mixture(names_.shared_expert_gate), 1, false));
+  enter("combine");
+  return add(y, multiply(share, shared));
+}
+
+}  // namespace onekernel
