@@ -80,6 +80,11 @@ def test_a_rope_type_matches(tmp_path, device, dtype, case):
     assert_accurate(folder, device, dtype, random_ids(100), unlike)
 
 
+def two_ropes(full, sliding):
+    return {"rope_parameters": {"full_attention": dict(full), "sliding_attention": dict(sliding)}}
+
+
+LINEAR = {"rope_type": "linear", "factor": 4.0}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 9}
 SLIDING_FIRST = ["sliding_attention", "full_attention"]
 # A family, its settings, and the change to them that the result must not be mistaken for.
@@ -99,6 +104,16 @@ SWITCHES = {
         {"scale_attn_by_inverse_layer_idx": True},
         {"scale_attn_by_inverse_layer_idx": False},
     ),
+    "a cap on attention": ("gemma2", {}, {"attn_logit_softcapping": None}),
+    "a cap on the logits": (
+        "gemma3_text",
+        {"final_logit_softcapping": 5.0},
+        {"final_logit_softcapping": None},
+    ),
+    "query_pre_attn_scalar": ("gemma2", {"attention_bias": True}, {"query_pre_attn_scalar": 16}),
+    "a RoPE for each type of layer": ("gemma3_text", two_ropes(LINEAR, {}), two_ropes({}, LINEAR)),
+    "a window on every layer": ("phi3", {"sliding_window": 9}, {"sliding_window": 10}),
+    "RoPE on part of a head": ("phi3", {"partial_rotary_factor": 0.75}, {"partial_rotary_factor": 1.0}),
 }
 
 

@@ -10,7 +10,7 @@ import transformers
 
 import onekernel
 from support.oracle import FINEST_MODES, assert_accurate, load_oracle, random_ids
-from support.tiny import FAMILIES, edit_json, edit_tensors, make_checkpoint
+from support.tiny import FAMILIES, MIXTURE_FAMILIES, edit_json, edit_tensors, make_checkpoint
 
 finest_modes = pytest.mark.parametrize(("device", "dtype"), FINEST_MODES)
 
@@ -51,7 +51,20 @@ def test_a_version_4_config_reads_like_a_version_5_one(tmp_path, type_key):
     np.testing.assert_array_equal(logits(folder), want)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+def test_a_version_4_config_with_two_ropes_reads_like_a_version_5_one(tmp_path):
+    scaling = {"rope_type": "linear", "factor": 2.0}
+    ropes = {"full_attention": scaling | {"rope_theta": 500.0}, "sliding_attention": {"rope_theta": 30.0}}
+    folder = make_checkpoint(tmp_path, "gemma3_text", "float32", rope_parameters=ropes)
+    want = logits(folder)
+    with edit_json(folder) as config:
+        del config["rope_parameters"], config["layer_types"]
+        config |= {"rope_theta": 500, "rope_local_base_freq": 30, "rope_scaling": scaling}
+        config["sliding_window_pattern"] = 2
+    np.testing.assert_array_equal(logits(folder), want)
+    assert_accurate(folder, "cpu", "float32")
+
+
+@pytest.mark.parametrize("family", FAMILIES + MIXTURE_FAMILIES)
 def test_settings_that_are_left_out_take_transformers_defaults(tmp_path, family):
     folder = make_checkpoint(tmp_path, family, "float32")
     defaults = transformers.AutoConfig.for_model(family).to_dict()

@@ -8,8 +8,10 @@ from pathlib import Path
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from transformers.pytorch_utils import Conv1D
 
-FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gpt2"]
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gemma2", "gemma3_text", "phi3"]
+MIXTURE_FAMILIES = ["mixtral", "qwen2_moe", "qwen3_moe", "olmoe", "gpt_oss"]
 
 _COMMON = {"vocab_size": 256, "bos_token_id": 1, "eos_token_id": 2}
 _GPT2 = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256}
@@ -21,22 +23,40 @@ _OTHERS = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 256,
 }
+_GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 12, "sliding_window": 9}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
+# The sizes that only one family has, small enough that they all matter to a short sequence.
+_OWN = {
+    "gemma2": _GEMMA | {"attn_logit_softcapping": 4.0, "final_logit_softcapping": 5.0},
+    "gemma3_text": _GEMMA | {"sliding_window_pattern": 2},
+    "phi3": {"pad_token_id": None},
+    "mixtral": _EXPERTS | {"intermediate_size": 48},
+    "qwen2_moe": _EXPERTS | {"moe_intermediate_size": 48, "shared_expert_intermediate_size": 72},
+    "qwen3_moe": _EXPERTS | {"moe_intermediate_size": 48},
+    "olmoe": _EXPERTS | {"intermediate_size": 48},
+    "gpt_oss": _EXPERTS | {"intermediate_size": 48, "head_dim": 16, "sliding_window": 9},
+}
 
 transformers.logging.disable_progress_bar()
 
 
-def make_checkpoint(folder, family="llama", dtype="bfloat16", *, seed=0, shard_size="1GB", **settings):
+def make_checkpoint(
+    folder, family="llama", dtype="bfloat16", *, seed=0, shard_size="1GB", fused=False, **settings
+):
     """Writes a model without a tokenizer into `folder`, and returns that as a Path.
 
     `settings` go to the family's config class. By default the model has 256 tokens, 256 positions and two
-    layers of hidden size 64, and its BOS and EOS ids are 1 and 2.
+    layers of hidden size 64, and its BOS and EOS ids are 1 and 2. Experts are stored as they are published,
+    or else `fused` as transformers holds them.
     """
-    sizes = _GPT2 if family == "gpt2" else _OTHERS
+    sizes = _GPT2 if family == "gpt2" else _OTHERS | _OWN.get(family, {})
     config = transformers.AutoConfig.for_model(family, **(_COMMON | sizes | settings))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     _initialise(model, torch.Generator().manual_seed(seed))
     # The cast also rounds RoPE's frequencies, but they are not saved.
-    model.to(torch_dtype(dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    model.to(torch_dtype(dtype)).save_pretrained(
+        folder, max_shard_size=shard_size, save_original_format=not fused
+    )
     return Path(folder)
 
 
@@ -54,14 +74,17 @@ def _initialise(model, generator):
     hidden = model.config.hidden_size
     for name, parameter in model.named_parameters():
         module = model.get_submodule(name.rpartition(".")[0])
-        if name.endswith(".bias"):
+        if name.endswith("bias"):
             parameter.normal_(0, 0.3, generator=generator)
         elif parameter.ndim == 1:
             parameter.uniform_(0.5, 1.5, generator=generator)
+            if "gemma" in model.config.model_type:  # whose norms add 1
+                parameter -= 1
         elif isinstance(module, torch.nn.Embedding):
             parameter.normal_(0, 2 / math.sqrt(hidden), generator=generator)
         else:
-            fan_in = parameter.shape[1 if isinstance(module, torch.nn.Linear) else 0]
+            is_transposed = isinstance(module, Conv1D) or getattr(module, "is_transposed", False)
+            fan_in = parameter.shape[-2 if is_transposed else -1]
             parameter.normal_(0, 1 / math.sqrt(fan_in), generator=generator)
             if "q_proj" in name or "k_proj" in name:
                 parameter *= 1.4
