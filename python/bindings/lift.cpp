@@ -9,6 +9,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
@@ -25,10 +26,12 @@ using Read = std::function<void(int, Dims, Dims, std::int64_t, tensor::Element, 
 
 void make_trace(lift::Trace* trace, const tensor::Graph& graph,
                 const std::vector<std::pair<std::string, bool>>& arguments, Read read, bool random_weights,
-                DType dtype, Value logits, const std::map<std::string, Value>& layers) {
+                DType dtype, Value logits, const std::map<std::string, Value>& layers,
+                const std::vector<std::tuple<Value, Value, Value>>& top_ks) {
   new (trace) lift::Trace{
       .graph = graph, .random_weights = random_weights, .dtype = dtype, .logits = logits, .layers = layers};
   for (const auto& [name, is_parameter] : arguments) trace->arguments.push_back({name, is_parameter});
+  for (const auto& [scores, largest, indices] : top_ks) trace->top_ks.push_back({scores, largest, indices});
   trace->read = [read = std::move(read)](int argument, const lift::Layout& part, tensor::Element element,
                                          std::span<std::byte> out) {
     const nb::gil_scoped_acquire gil;

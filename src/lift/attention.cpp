@@ -80,10 +80,11 @@ void AttentionReader::follow(Value value) {
   require(
       std::ranges::all_of(node.inputs, [&](Value input) { return holds(input) || !fixed_.uses_ids(input); }),
       "changes attention's scores by something that depends on the tokens");
-  require(!node.as<prim::Concat>(), "adds keys that are no tokens (attention sinks) to its softmax");
   if (node.as<prim::View>() || node.as<prim::Reshape>() ||
       (node.as<prim::Cast>() && is_float(node.type.element))) {
     scores_[value] = viewed(node);
+  } else if (node.as<prim::Concat>()) {
+    scores_[value] = with_sinks(value);
   } else if (node.as<prim::Reduce>()) {
     scores_[value] = reduced(node);
   } else {
@@ -108,13 +109,18 @@ Scores AttentionReader::viewed(const tensor::Node& node) {
   return scores;
 }
 
+// All that its softmax takes in.
+std::optional<Removed> AttentionReader::without_keys(const Scores& scores) const {
+  return without(scores.layout, Along::key, length_ + (scores.sinks ? 1 : 0));
+}
+
 Scores AttentionReader::reduced(const tensor::Node& node) {
   Scores scores = scores_.at(node.inputs[0]);
-  const std::optional<Removed> keys = without(scores.layout, Along::key, length_);
+  const std::optional<Removed> keys = without_keys(scores);
   const Function reduction = node.as<tensor::prim::Reduce>()->reduction;
   const bool is_total = scores.phase == Phase::exponentials && reduction == Function::add;
   if (!keys) refuse_weights();
-  require_softmax(keys->pitch == 1 && graph_[node.inputs[0]].type.dims.back() == length_ &&
+  require_softmax(keys->pitch == 1 && node.type.size() == keys->rest.size() &&
                   (is_total || (scores.phase == Phase::scores && reduction == Function::maximum)));
   return {.phase = is_total ? Phase::total : Phase::maximum, .layout = keys->rest, .origin = scores.origin};
 }
@@ -135,6 +141,7 @@ Scores AttentionReader::combined(const tensor::Node& node) {
   if (function == Function::subtract && all.phase == Phase::scores && one.phase == Phase::maximum) {
     // A softmax ignores the shift. A soft cap would not, and is refused where there is a bias.
     if (!all.bias) all.bias = filled(0, node.inputs[0]);
+    all.is_shifted = true;
     return all;
   }
   require_softmax(all.phase == Phase::exponentials &&
@@ -171,6 +178,7 @@ Scores AttentionReader::changed(Value value) {
   require(scores.phase != Phase::shares, "changes attention's weights after the softmax");
   require_softmax(scores.phase == Phase::scores);
   if (function == Function::exp) return exponentials(value);
+  require(!scores.sinks, "changes attention's scores after its sinks have joined them");
   if (function == Function::select) return masked(node, side);
   if (function == Function::multiply || (function == Function::divide && side == 0))
     return scaled(std::move(scores), function, other);
@@ -211,11 +219,9 @@ Scores AttentionReader::scaled(Scores scores, Function function, Value operand) 
   return scores;
 }
 
-Scores AttentionReader::exponentials(Value value) {
-  Scores scores = scores_.at(graph_[value].inputs[0]);
+Mask AttentionReader::mask_of(const Scores& scores, Value like) {
   const Layout layout = simplified(scores.layout);
-  require_softmax(without(layout, Along::key, length_).has_value());
-  Grid grid{.bias = scores.bias.value_or(filled(0, value)), .factor = scores.factor, .length = length_};
+  Grid grid{.bias = scores.bias.value_or(filled(0, like)), .factor = scores.factor, .length = length_};
   Layout heads{{}, layout.offset};
   const Dims pitches = tensor::dense_strides(layout.dims());
   for (int i = 0; i < count_of(layout.axes); ++i) {
@@ -231,9 +237,15 @@ Scores AttentionReader::exponentials(Value value) {
   if (known == masks_.end()) known = masks_.emplace(grid, find_mask(fixed_, grid)).first;
   require(simplified(heads) == simplified(dense({scores.queries.size() / scores.size})),
           "reorders the heads of attention's scores");
+  return known->second;
+}
+
+Scores AttentionReader::exponentials(Value value) {
+  Scores scores = scores_.at(graph_[value].inputs[0]);
+  require_softmax(without_keys(scores).has_value());
+  if (!scores.sinks) scores.mask = mask_of(scores, value);
   scores.phase = Phase::exponentials;
   scores.origin = value;
-  scores.mask = known->second;
   scores.bias = scores.factor = std::nullopt;
   return scores;
 }
@@ -298,8 +310,8 @@ PerToken AttentionReader::end(Value product, const PerToken& values) {
   const Value k = operand(scores.keys, shared);
   const Value v = writer_.graph().cast(operand(all_values, shared), dtype_);
   const std::int64_t window = scores.mask.window < leaves_.positions() ? scores.mask.window : 0;
-  const Value result =
-      writer_.graph().attention(q, k, v, scale, window, scores.inner_scale ? std::abs(scores.scale) : 0);
+  const Value result = writer_.graph().attention(
+      q, k, v, scale, window, scores.inner_scale ? std::abs(scores.scale) : 0, scores.sinks);
   return {{result, simplified({{{heads, size}, {value_size, 1}}})}, queries->pitch * value_size};
 }
 

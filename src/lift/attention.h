@@ -9,12 +9,6 @@
 
 namespace onekernel::lift {
 
-// A tensor with one token axis, whose steps are `pitch` apart in its flat index.
-struct PerToken {
-  Rows rows;
-  std::int64_t pitch = 0;
-};
-
 // A tensor on the way from the first product to the second.
 struct Scores {
   enum class Phase : std::uint8_t { scores, maximum, exponentials, total, inverse_total, shares, emptiness };
@@ -32,8 +26,11 @@ struct Scores {
   std::optional<float> inner_scale;
   std::optional<Value> factor;
   std::optional<Value> bias;
-  // In place of those two, from the exponentials on.
+  bool is_shifted = false;  // by each row's maximum
+  // In place of those, from the sinks or the exponentials on.
   Mask mask;
+  // In the step graph. They are the last key, until a view drops that.
+  std::optional<Value> sinks;
 };
 
 class AttentionReader {
@@ -55,10 +52,14 @@ class AttentionReader {
   Scores masked(const tensor::Node& node, int side);
   Scores scaled(Scores scores, tensor::Function function, Value operand);
   Scores exponentials(Value value);
+  Mask mask_of(const Scores& scores, Value like);
+  [[nodiscard]] std::optional<Removed> without_keys(const Scores& scores) const;
   Value widened(Value value);
   Value filled(float number, Value like);
   void add_alibi(Scores& scores, float scale);
   Rows padded(const Rows& rows, std::int64_t heads, std::int64_t size);
+  // In sinks.cpp.
+  Scores with_sinks(Value value);
 
   const tensor::Graph& graph_;
   Fixed& fixed_;

@@ -66,7 +66,8 @@ void Lifter::check_exact(Value value) {
   const Range exact = size_of(element) >= 4 ? Range{-kLargestExact, kLargestExact} : Range{0, 1};
   if (!range || range->least < exact.least || range->most > exact.most)
     fail<InputError>(
-        "computes integers from the tokens in a way that a step cannot, as hashing, rounding and routing do");
+        "computes integers from the tokens in a way that a step cannot, as hashing, rounding and an argmax "
+        "do");
   ranges_[value] = *range;
 }
 
@@ -122,7 +123,7 @@ PerToken Lifter::gather(const tensor::Node& node) {
     if (const Range range = range_of(table); range.least == range.most)
       return {writer_.number(static_cast<float>(range.least), columns), columns};
   require(one_a_token && node.inputs.size() == 2 && is_float(node.type.element),
-          "looks something up by indices that it computes from the tokens, as routing to experts does");
+          "looks something up by indices that it computes from the tokens, other than one row of a table");
   return {look_up(table, index), columns};
 }
 

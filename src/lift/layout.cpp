@@ -65,6 +65,12 @@ Layout dense(const Dims& dims) {
   return layout;
 }
 
+Layout transposed(const Dims& dims) {
+  Layout layout = dense(dims);
+  std::swap(layout.axes.back(), layout.axes.end()[-2]);
+  return layout;
+}
+
 Layout layout_of(const tensor::Graph& graph, const tensor::Node& view) {
   const auto& [walks, origin] = *view.as<tensor::prim::View>();
   const Dims strides = tensor::dense_strides(graph[view.inputs[0]].type.dims);

@@ -10,7 +10,7 @@
 
 namespace onekernel::lift {
 
-// What an axis walks along. Only attention's scores have keys.
+// What an axis walks along. The keys are attention's, or the experts that a token has chosen.
 enum class Along : std::uint8_t { column, token, key };
 
 struct Axis {
@@ -32,6 +32,8 @@ struct Layout {
 };
 
 Layout dense(const Dims& dims);
+// With the last two axes swapped.
+Layout transposed(const Dims& dims);
 // Of a view in its operand's flat index.
 Layout layout_of(const tensor::Graph& graph, const tensor::Node& view);
 

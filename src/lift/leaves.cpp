@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "base/check.h"
@@ -53,15 +52,28 @@ void Weights::read(const std::string& name, std::int64_t first, DType dtype, std
   ensure(first >= 0 && first + count <= (argument < 0 ? std::ssize(values) : layout.size()),
          "{} elements from {} on are not within {}", count, first, name);
   if (argument < 0) return convert(values.data() + first, DType::float32, out.data(), dtype, count);
+  copy(argument, layout, first, dtype, out);
+}
 
+// Whole rows are one read. What is left at either end is part of a row, which may be an expert's matrix.
+void Weights::copy(int argument, const Layout& layout, std::int64_t first, DType dtype,
+                   std::span<std::byte> out) const {
   const std::int64_t columns = layout.size() / layout.axes[0].size;
-  Layout rows = layout;
-  rows.offset += first / columns * rows.axes[0].stride;
-  rows.axes[0].size = ceil_div(first + count, columns) - first / columns;
-  if (rows.size() == count) return reader_(argument, rows, element_of(dtype), out);
-  std::vector<std::byte> whole_rows(rows.size() * size_of(dtype));
-  reader_(argument, rows, element_of(dtype), whole_rows);
-  std::memcpy(out.data(), &whole_rows[first % columns * size_of(dtype)], out.size());
+  while (!out.empty()) {
+    const std::int64_t left = std::ssize(out) / size_of(dtype);
+    const bool has_rows = first % columns == 0 && left >= columns;
+    const std::int64_t count = has_rows ? left - left % columns : std::min(left, columns - first % columns);
+    Layout part{layout.axes, layout.offset + first / columns * layout.axes[0].stride};
+    if (has_rows) {
+      part.axes[0].size = count / columns;
+      reader_(argument, part, element_of(dtype), out.first(count * size_of(dtype)));
+    } else {
+      part.axes.erase(part.axes.begin());
+      copy(argument, part, first % columns, dtype, out.first(count * size_of(dtype)));
+    }
+    first += count;
+    out = out.subspan(count * size_of(dtype));
+  }
 }
 
 Leaves::Leaves(const Trace& trace, Fixed& fixed, RowWriter& writer, DType dtype, bool outline)
@@ -156,6 +168,10 @@ Rows Leaves::constant(std::vector<float> values) {
 
 Value Leaves::matrix(const Part& part, std::int64_t rows) {
   return weight(part, {rows, part.layout.size() / rows}, dtype_);
+}
+
+Value Leaves::matrices(const Part& part, std::int64_t count, std::int64_t rows) {
+  return weight(part, {count, rows, part.layout.size() / count / rows}, dtype_);
 }
 
 Value Leaves::weight(const Part& part, const Dims& dims, DType dtype) {

@@ -17,7 +17,7 @@ class Weights final : public WeightSource {
  public:
   struct Entry {
     int argument = -1;
-    Layout layout;              // in the argument: one axis, or one for the rows and then the columns'
+    Layout layout;              // in the argument
     std::vector<float> values;  // if there is no argument
   };
 
@@ -38,6 +38,8 @@ class Weights final : public WeightSource {
  private:
   [[nodiscard]] std::vector<float> multiply(const Product& product, std::int64_t first,
                                             std::int64_t count) const;
+  void copy(int argument, const Layout& layout, std::int64_t first, DType dtype,
+            std::span<std::byte> out) const;
 
   Reader reader_;
 };
@@ -53,6 +55,8 @@ class Leaves {
   Rows rows(const Part& part, std::int64_t step);
   // A part as a matrix of `rows` rows.
   Value matrix(const Part& part, std::int64_t rows);
+  // A part as `count` such matrices.
+  Value matrices(const Part& part, std::int64_t count, std::int64_t rows);
   // A row for each position, from their values.
   Rows table(std::vector<float> values, std::int64_t columns, const std::string& name);
 

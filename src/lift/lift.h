@@ -23,6 +23,13 @@ struct Argument {
   bool is_parameter = false;
 };
 
+// The results of a top k along the last axis. The nodes that lead from the scores to them are not looked at.
+struct TopK {
+  Value scores = 0;
+  Value largest = 0;
+  Value indices = 0;
+};
+
 struct Trace {
   // Its first argument is the ids, [1, length], and the others are the model's tensors.
   tensor::Graph graph;
@@ -35,6 +42,7 @@ struct Trace {
   Value logits = 0;  // [1, length, vocabulary]
   // Kept as outputs if they have a row for each token.
   std::map<std::string, Value> layers;
+  std::vector<TopK> top_ks;
 };
 
 // A step must give the same for a token however many follow. So a second trace of this length must agree.

@@ -27,13 +27,6 @@ std::int64_t size_from(const Dims& dims, int axis) {
   return tensor::product({dims.begin() + axis, dims.end()});
 }
 
-// Swaps the last two axes.
-Layout transposed(const Dims& dims) {
-  Layout layout = dense(dims);
-  std::swap(layout.axes.back(), layout.axes.end()[-2]);
-  return layout;
-}
-
 }  // namespace
 
 Lifter::Lifter(const Trace& trace, DType dtype, bool outline)
@@ -44,12 +37,25 @@ Lifter::Lifter(const Trace& trace, DType dtype, bool outline)
       users_(graph_.size()),
       fixed_(trace),
       leaves_(trace, fixed_, writer_, dtype, outline),
-      attention_(trace, fixed_, writer_, leaves_, dtype) {
+      attention_(trace, fixed_, writer_, leaves_, dtype),
+      routes_(writer_),
+      experts_(trace, fixed_, writer_, leaves_, routes_) {
   ensure(length_ >= 2 && (dtype == trace.dtype || trace.dtype == DType::float32),
          "a trace of {} tokens in {} cannot be lifted to {}", length_, name_of(trace.dtype), name_of(dtype));
-  for (Value value = trace.logits; value >= 0; --value)
-    if (value == trace.logits || !users_[value].empty())
+  for (Value value = trace.logits; value >= 0; --value) {
+    if (value != trace.logits && users_[value].empty()) continue;
+    if (const TopK* top = top_k_with(value)) {
+      users_[value == top->indices ? top->scores : top->indices].push_back(value);
+    } else {
       for (const Value input : graph_[value].inputs) users_[input].push_back(value);
+    }
+  }
+}
+
+const TopK* Lifter::top_k_with(Value result) const {
+  const auto found = std::ranges::find_if(
+      trace_.top_ks, [&](const TopK& top) { return result == top.indices || result == top.largest; });
+  return found == trace_.top_ks.end() ? nullptr : &*found;
 }
 
 std::pair<Graph, std::shared_ptr<Weights>> Lifter::run() && {
@@ -86,14 +92,35 @@ std::optional<Value> Lifter::row_of(Value value) {
   return writer_.value_of(rows, {pitch});
 }
 
+void Lifter::lift(const TopK& top, Value result) {
+  if (result == top.largest) {
+    lifted_[result] = experts_.weights(top.indices);
+    return;
+  }
+  require(!attention_.holds(top.scores), "takes a top k of attention's scores, as sparse attention does");
+  require(lifted_.contains(top.scores), "takes a top k of what an earlier one has chosen");
+  const PerToken& scores = lifted_.at(top.scores);
+  require_own_token(scores.pitch % graph_[top.scores].type.dims.back() == 0, "takes a top k of the tokens");
+  experts_.begin(result, scores);
+}
+
 void Lifter::lift(Value value) {
   const tensor::Node& node = graph_[value];
   const auto is_scores = [&](Value input) { return attention_.holds(input); };
   const auto is_lifted = [&](Value input) { return lifted_.contains(input); };
-  if (node.as<prim::Matmul>() && is_scores(node.inputs[0]) && is_lifted(node.inputs[1])) {
+  const auto is_chosen = [&](Value input) { return experts_.holds(input); };
+  if (const TopK* top = top_k_with(value)) {
+    lift(*top, value);
+  } else if (node.as<prim::Matmul>() && is_scores(node.inputs[0]) && is_lifted(node.inputs[1])) {
     lifted_[value] = attention_.end(value, lifted_.at(node.inputs[1]));
   } else if (std::ranges::any_of(node.inputs, is_scores)) {
     attention_.follow(value);
+  } else if (std::ranges::any_of(node.inputs, is_chosen)) {
+    if (const auto other = std::ranges::find_if(node.inputs, is_lifted); other != node.inputs.end()) {
+      lifted_[value] = experts_.end(value, lifted_.at(*other));
+    } else {
+      experts_.follow(value);
+    }
   } else if (node.as<prim::Matmul>() && std::ranges::all_of(node.inputs, is_lifted)) {
     if (const std::optional<PerToken> product = own_product(node)) {
       lifted_[value] = *product;
@@ -113,9 +140,7 @@ void Lifter::lift(Value value) {
               [&](const prim::Reduce&) { return reduce(node); },
               [&](const prim::Gather&) { return gather(node); },
               [&](const prim::Matmul&) { return linear(node); },
-              [&](const auto&) -> PerToken {
-                fail<InputError>("writes activations at computed indices, as routing to experts does");
-              }},
+              [&](const auto&) -> PerToken { fail<InputError>("writes activations at computed indices"); }},
         node.primitive);
   }
 }
@@ -158,6 +183,9 @@ PerToken Lifter::apply(Value value) {
   for (const Value input : node.inputs) operands.push_back(operand(input, pitch));
   writer_.graph().set_scope(node.scope);
 
+  if (function == Function::divide)
+    if (const std::optional<Rows> weights = routes_.normalised(operands[0], operands[1]))
+      return {*weights, pitch};
   const std::optional<Rows> result = writer_.apply(function, operands, dtype_of(value));
   if (!result) fail<InputError>("takes {} of activations, which a step cannot compute", name_of(function));
   return {*result, pitch};
@@ -202,6 +230,8 @@ PerToken Lifter::reduce(const tensor::Node& node) {
   const Function reduction = node.as<prim::Reduce>()->reduction;
   require_own_token(pitch % span == 0, "sums or compares along the sequence");
   require(reduction != Function::multiply, "takes a product over activations, which a step cannot compute");
+  if (reduction == Function::add)
+    if (const std::optional<Rows> sums = routes_.combined(rows, span)) return {*sums, pitch / span};
   if (reduction != Function::minimum)
     return {writer_.reduce(reduction == Function::add ? Reduction::sum : Reduction::max, rows, span),
             pitch / span};
@@ -222,6 +252,8 @@ std::optional<PerToken> Lifter::own_product(const tensor::Node& node) {
   const Rows left = writer_.pick(a.rows, {{{batches * rows, depth}, {columns, 0}, {depth, 1}}});
   const Rows right =
       writer_.pick(b.rows, {{{batches, depth * columns}, {rows, 0}, {columns, 1}, {depth, columns}}});
+  if (const std::optional<Rows> sums = routes_.combined(left, right, depth))
+    return PerToken{*sums, after * rows * columns};
   const Rows products = writer_.apply(Math::multiply, {left, right}, DType::float32);
   return PerToken{writer_.reduce(Reduction::sum, products, depth), after * rows * columns};
 }

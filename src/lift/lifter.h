@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lift/attention.h"
+#include "lift/experts.h"
 
 namespace onekernel::lift {
 
@@ -22,7 +23,9 @@ class Lifter {
   std::pair<Graph, std::shared_ptr<Weights>> run() &&;
 
  private:
+  [[nodiscard]] const TopK* top_k_with(Value result) const;
   void lift(Value value);
+  void lift(const TopK& top, Value result);
   [[nodiscard]] std::optional<DType> dtype_of(Value value) const;
   Rows operand(Value value, std::int64_t pitch);
 
@@ -51,6 +54,8 @@ class Lifter {
   RowWriter writer_;
   Leaves leaves_;
   AttentionReader attention_;
+  RouteWriter routes_;
+  ExpertReader experts_;
   std::map<Value, PerToken> lifted_;
   std::map<Value, Range> ranges_;  // of those that are integers
 };

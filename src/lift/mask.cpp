@@ -58,7 +58,8 @@ class Examiner {
         if (back < length_) check(diagonal(length_, back));
     }
     if (std::ranges::count(slopes_, 0.0F) == heads_) slopes_.clear();
-    return {band_ == length_ ? 0 : band_, std::move(slopes_)};
+    return {band_ == length_ ? 0 : band_, std::move(slopes_),
+            std::ranges::count(own_, 0.0F) != std::ssize(own_)};
   }
 
  private:

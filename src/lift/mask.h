@@ -26,6 +26,8 @@ struct Mask {
   std::int64_t window = 0;  // 0 for none
   // For each head, what a score loses with each position that its key lies back. Empty without ALiBi.
   std::vector<float> slopes;
+  // Whether something is added to all the scores that a query sees.
+  bool shifts_rows = false;
 };
 
 // Throws an InputError unless the mask is causal, and the factor is 1 wherever a key is seen. Every entry

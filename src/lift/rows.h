@@ -20,6 +20,12 @@ struct Rows {
   [[nodiscard]] std::int64_t size() const { return columns.size(); }
 };
 
+// A tensor with one token axis, whose steps are `pitch` apart in its flat index.
+struct PerToken {
+  Rows rows;
+  std::int64_t pitch = 0;
+};
+
 class RowWriter {
  public:
   Graph& graph() { return graph_; }

@@ -21,6 +21,7 @@ class Trace:
         dtype: DType,
         logits: int,
         layers: Mapping[str, int],
+        top_ks: Sequence[tuple[int, int, int]],
         /,
     ) -> None: ...
     def outline(self) -> Outline: ...

@@ -30,11 +30,18 @@ def _replaced(value: Any, replace: Callable[[torch.Tensor], torch.Tensor]) -> An
     if type(value) in (list, tuple, set):
         return type(value)(_replaced(item, replace) for item in value)
     # A config of transformers' may name kernels that no trace can look into.
-    for name in ("_attn_implementation_internal", "_experts_implementation_internal"):
-        if getattr(value, "__dict__", {}).get(name) not in (None, "eager", "sdpa"):
-            value = copy.copy(value)
-            setattr(value, name, "eager")
+    if getattr(value, "__dict__", {}).get("_attn_implementation_internal") not in (None, "eager", "sdpa"):
+        value = copy.copy(value)
+        value._attn_implementation_internal = "eager"
     return value
+
+
+def _batch_experts(module: torch.nn.Module) -> None:
+    """Of transformers' ways to run experts, this one alone neither loops over them nor sorts the tokens."""
+    config = vars(module).get("config")
+    if hasattr(type(module), "_apply_gate") and hasattr(config, "_experts_implementation_internal"):
+        vars(module)["config"] = config = copy.copy(config)
+        vars(config)["_experts_implementation_internal"] = "batched_mm"
 
 
 def _helpers_in(value: Any) -> Iterator[Any]:
@@ -69,6 +76,7 @@ def borrowed(model: torch.nn.Module, replace: Callable[[torch.Tensor], torch.Ten
             vars(holder).update(_replaced(attributes, replace))
             if isinstance(holder, torch.nn.Module):
                 vars(holder)["training"] = False
+                _batch_experts(holder)
                 if is_from_transformers(holder):  # it would look at the ids, only to warn
                     vars(holder)["warn_if_padding_and_no_attention_mask"] = lambda *_: None
         yield

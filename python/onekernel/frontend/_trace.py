@@ -22,7 +22,7 @@ from onekernel.frontend._fixed import FixedValues
 from onekernel.frontend._state import borrowed, plain, tensors_of
 
 aten = torch.ops.aten
-_BY_THE_DATA = "chooses what to compute by the data, as routing to experts does"
+_BY_THE_DATA = "chooses what to compute by the data: a branch, a loop or a size depends on it"
 _CPU = torch.device("cpu")
 
 

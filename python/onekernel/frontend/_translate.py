@@ -12,6 +12,7 @@ from onekernel._core.tensor import Element
 from onekernel._errors import InputError, one_line
 from onekernel.capture import Handle, Translator, why_not
 from onekernel.capture._handle import concat
+from onekernel.capture._registry import argument
 from onekernel.frontend._fixed import ancestors, with_values
 from onekernel.frontend._trace import Recording
 
@@ -50,6 +51,7 @@ class _Translation:
         ids = next(iter(recording.graph.nodes))
         self.env[ids] = self._input(torch.empty(ids.meta["val"].shape, device="meta"), torch.int64, "ids")
         self.using_ids = {ids}
+        self.top_ks: list[tuple[int, int, int]] = []
 
     def _input(self, tensor: torch.Tensor, dtype: torch.dtype, name: str) -> Handle:
         self.arguments.append((name, isinstance(tensor, torch.nn.Parameter)))
@@ -102,6 +104,17 @@ class _Translation:
         (a, b), (c, d) = ([x.slice(-1, part, 1) for part in (0, 1)] for x in map(self.handle, node.args))
         return concat([a * c - b * d, a * d + b * c], -1)
 
+    def top_k(self, node: fx.Node) -> tuple[Handle, Handle] | None:
+        """The core is told its results, which it could not tell from the comparisons that give them."""
+        if why_not(node) or not argument(node, "largest"):
+            return None
+        scores: Handle = self.handle(node.args[0])
+        largest, indices = self.translator.run([node], self.env)[0]
+        is_last = scores.rank > 0 and argument(node, "dim") in (-1, scores.rank - 1)
+        if scores.is_float and is_last and scores.shape[-1] > 1 and indices.size:
+            self.top_ks.append((scores.value, largest.value, indices.value))
+        return largest, indices
+
     def running_sum(self, node: fx.Node) -> Handle | None:
         """As a product with a triangle, which has the same form at every length."""
         x: Handle = self.handle(node.args[0])
@@ -112,11 +125,12 @@ class _Translation:
         return x.to(torch.float32).matmul(ones, torch.float32).to(node.meta["val"].dtype)
 
 
-_OWN_RULES: dict[Any, Callable[[_Translation, fx.Node], Handle | None]] = {
+_OWN_RULES: dict[Any, Callable[[_Translation, fx.Node], Any]] = {
     aten.view_as_complex.default: _Translation.same_parts,
     aten.view_as_real.default: _Translation.same_parts,
     aten.mul.Tensor: _Translation.complex_product,
     aten.cumsum.default: _Translation.running_sum,
+    aten.topk.default: _Translation.top_k,
 }
 
 
@@ -139,4 +153,5 @@ def translate(recording: Recording, dtype: torch.dtype, *, random_weights: bool)
         _core.DType[str(dtype).removeprefix("torch.")],
         env[recording.logits].value,
         {name: env[node].value for name, node in recording.layers.items() if node in env},
+        translation.top_ks,
     )
