@@ -106,12 +106,14 @@ class _Translation:
 
     def top_k(self, node: fx.Node) -> tuple[Handle, Handle] | None:
         """The core is told its results, which it could not tell from the comparisons that give them."""
-        if why_not(node) or not argument(node, "largest"):
+        if why_not(node) or not argument(node, "largest") or not argument(node, "k"):
             return None
         scores: Handle = self.handle(node.args[0])
+        axis = argument(node, "dim")
         largest, indices = self.translator.run([node], self.env)[0]
-        is_last = scores.rank > 0 and argument(node, "dim") in (-1, scores.rank - 1)
-        if scores.is_float and is_last and scores.shape[-1] > 1 and indices.size:
+        if not scores.shape or scores.shape[axis] == 1:  # such as the best of one group
+            return scores, indices.full(0)
+        if scores.is_float and axis in (-1, scores.rank - 1):
             self.top_ks.append((scores.value, largest.value, indices.value))
         return largest, indices
 

@@ -18,7 +18,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from onekernel import LLM, InputError
 from support.oracle import Reference, relative_error
 
-from .checks import IDS, assert_matches, logits_of
+from .checks import assert_matches, clear_ids, logits_of
 from .tiny_models import tiny_model
 
 # Refused, though dense and with ordinary softmax attention.
@@ -30,12 +30,13 @@ DENSE = {
 # Refused, and neither that nor of a kind below.
 OTHERS = {
     **dict.fromkeys(["big_bird", "megatron-bert", "rembert", "roformer"], "Bidirectional, even as a decoder"),
+    **dict.fromkeys(["axk2", "deepseek_v32", "glm_moe_dsa", "hy_v4"], "Sparse attention"),
+    **dict.fromkeys(["granite_swa", "granitemoe_swa"], "Sinks by a logsumexp"),
     "blt": "Byte patches",
     "cpmant": "Learned relative positions",
     "doge": "A mask computed from the values",
     "gemma4_assistant": "A draft head without ids",
     "gemma4_unified_assistant": "A draft head without ids",
-    "granite_swa": "Attention sinks",
     "musicgen": "Several codebooks",
     "musicgen_melody": "Several codebooks",
     "prophetnet": "Several streams",
@@ -64,9 +65,10 @@ def check_bfloat16(model):
             type(model).from_pretrained(folder, dtype=dtype, attn_implementation="eager")
             for dtype in (torch.float32, torch.bfloat16)
         )
-        want = logits_of(wide)
-        allowed = 2 * relative_error(logits_of(narrow), want)
-        Reference(want, allowed).check(LLM(narrow, device="cpu", threads=1).logits(IDS))
+        ids = clear_ids(wide)
+        want = logits_of(wide, ids)
+        allowed = 2 * relative_error(logits_of(narrow, ids), want)
+        Reference(want, allowed).check(LLM(narrow, device="cpu", threads=1).logits(ids))
 
 
 def attempt(family):

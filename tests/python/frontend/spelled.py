@@ -29,6 +29,15 @@ def attend_with(change):
     return lambda q, k, v: change(scores_of(q, k), back(q.shape[2])).softmax(-1) @ shared(v)
 
 
+def with_sinks(change):
+    def attend(q, k, v):
+        scores = change(scores_of(q, k), back(q.shape[2]))
+        sinks = torch.arange(HEADS, dtype=q.dtype)[:, None, None].expand(*q.shape[:3], 1)
+        return torch.cat([scores, sinks], -1).softmax(-1)[..., :-1] @ shared(v)
+
+    return attend
+
+
 def causal(scores, distance):
     return scores.masked_fill(distance < 0, -math.inf)
 

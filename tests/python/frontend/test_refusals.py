@@ -10,7 +10,7 @@ from onekernel import LLM, InputError
 from support.interfaces import finish, start_python
 from support.tiny import edit_json, edit_tensors
 
-from .spelled import angles_of, attend_with, causal, decoder, rotate_halves, scores_of, shared
+from .spelled import angles_of, attend_with, causal, decoder, rotate_halves, scores_of, shared, with_sinks
 from .tiny_models import tiny_model
 
 
@@ -49,6 +49,11 @@ MODELS = {
         "softmax",
     ),
     "no softmax": ({"attend": lambda q, k, v: scores_of(q, k).tril() @ shared(v)}, "softmax"),
+    "sinks beside a bias": ({"attend": with_sinks(lambda s, back: causal(s + 1, back))}, "sinks beside"),
+    "sinks beside a shift": (
+        {"attend": with_sinks(lambda s, back: causal(s, back) - causal(s, back).amax(-1, keepdim=True))},
+        "sinks beside",
+    ),
     "rope that switches": ({"rotate": stretched_when_long}, "sequence is longer"),
     "positions from the end": (
         {"rotate": lambda x: rotate_halves(x, lambda x: angles_of(x).flip(0))},
@@ -85,10 +90,9 @@ def test_a_model_with_state_is_refused_and_keeps_it():
     assert model.calls == 0
 
 
-@pytest.mark.parametrize(("family", "words"), [("mixtral", "experts"), ("mamba", "mixer mixes tokens")])
-def test_other_kinds_of_model_are_refused(family, words):
-    with pytest.raises(InputError, match=words):
-        LLM(tiny_model(family), device="cpu")
+def test_a_recurrent_model_is_refused():
+    with pytest.raises(InputError, match="mixer mixes tokens"):
+        LLM(tiny_model("mamba"), device="cpu")
 
 
 @pytest.fixture

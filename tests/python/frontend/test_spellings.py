@@ -24,6 +24,7 @@ from .spelled import (
     decoder,
     scores_of,
     shared,
+    with_sinks,
 )
 from .tiny_models import VOCABULARY, initialised
 
@@ -84,6 +85,7 @@ SPELLINGS = {
     "keys narrower than values": {"attend": narrow_keys},
     "a mask that multiplies": {"attend": attend_with(lambda s, d: s * (d >= 0) - 1e4 * (d < 0))},
     "a soft cap": {"attend": attend_with(lambda s, d: causal(1.5 * (s / 1.5).tanh(), d))},
+    "sinks beside a soft cap": {"attend": with_sinks(lambda s, d: causal(1.5 * (s / 1.5).tanh(), d))},
     "alibi": {"attend": attend_with(alibi)},
     "alibi in a window": {"attend": attend_with(lambda s, d: alibi(s, d).masked_fill(d > 10, -math.inf))},
     "rope in pairs, assigned by strides": {"rotate": rope_by_strides},
