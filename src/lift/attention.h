@@ -45,6 +45,12 @@ class AttentionReader {
   PerToken end(Value product, const PerToken& values);
 
  private:
+  [[noreturn]] static void refuse_weights();
+  static void require_softmax(bool condition);
+  void add_alibi(Scores& scores, float scale);
+  Rows padded(const Rows& rows, std::int64_t heads, std::int64_t size);
+
+  // In scores.cpp.
   Scores viewed(const tensor::Node& node);
   Scores reduced(const tensor::Node& node);
   Scores combined(const tensor::Node& node);
@@ -56,8 +62,7 @@ class AttentionReader {
   [[nodiscard]] std::optional<Removed> without_keys(const Scores& scores) const;
   Value widened(Value value);
   Value filled(float number, Value like);
-  void add_alibi(Scores& scores, float scale);
-  Rows padded(const Rows& rows, std::int64_t heads, std::int64_t size);
+
   // In sinks.cpp.
   Scores with_sinks(Value value);
 
