@@ -14,6 +14,7 @@ from onekernel.cli import main
 from presets import ALL_PRESETS
 
 from .spelled import SpelledNorm, attend_with, causal, decoder
+from .tiny_models import tiny_config
 
 
 def stages_of(model, **options):
@@ -27,10 +28,28 @@ def two_layers(name, folder):
     return dataclasses.replace(ALL_PRESETS[name], layers=2).write(folder)
 
 
-@pytest.mark.parametrize("name", ["Llama-3.2-1B", "Qwen3-8B"])
+@pytest.mark.parametrize("name", ["Llama-3.2-1B", "Qwen3-8B", "Qwen3-30B-A3B"])
 def test_capture_reaches_the_stages_of_the_built_in_definition(name, tmp_path):
     folder = two_layers(name, tmp_path)
     assert stages_of(folder, frontend="torch") == stages_of(folder, frontend="builtin")
+
+
+@pytest.mark.parametrize(
+    "family", ["qwen2_moe", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mixtral", "olmoe"))]
+)
+def test_other_mixtures_reach_the_stages_of_their_built_in_definitions(family, tmp_path):
+    tiny_config(family, dtype="bfloat16").save_pretrained(tmp_path)
+    assert stages_of(tmp_path, frontend="torch") == stages_of(tmp_path, frontend="builtin")
+
+
+@pytest.mark.slow
+def test_gpt_oss_reaches_the_built_in_stages_but_for_how_their_formulas_are_spelled(tmp_path):
+    tiny_config("gpt_oss", dtype="bfloat16").save_pretrained(tmp_path)
+    captured, built_in = (
+        [line for line in stages_of(tmp_path, frontend=frontend) if re.match(r"stage|body \d+ (?!Map)", line)]
+        for frontend in ("torch", "builtin")
+    )
+    assert captured == built_in
 
 
 def test_a_spelled_out_decoder_reaches_the_stages_of_rms_norm_and_sdpa():
