@@ -7,7 +7,7 @@ import torch
 from onekernel import LLM
 from onekernel.cli import main
 from support.interfaces import greedy
-from support.oracle import FINEST_MODES, assert_accurate, load_oracle, random_ids
+from support.oracle import FINEST_MODES, assert_accurate, load_oracle, random_ids, reference
 from support.tiny import make_checkpoint
 
 # On a GPU, a recompute of this many takes the wide kernel.
@@ -64,6 +64,12 @@ def test_generation_follows_transformers_across_the_switch(model, device, dtype,
         2e-4 * np.linalg.norm(want) if dtype == "float32" else 2 * np.linalg.norm(logprobs_in(dtype) - want)
     )
     assert np.linalg.norm(np.array(got) - want) <= allowed
+
+
+def test_the_torch_front_end_still_captures_the_family_up_to_the_switch(model):
+    llm = LLM(model, device="cpu", dtype="float32", frontend="torch", threads=1)
+    assert llm.max_model_len == SHORT
+    reference(model, random_ids(20), "float32").check(llm.logits(random_ids(20)))
 
 
 SAMPLING = [{}, {"temperature": 0.8, "logprobs": 1, "frequency_penalty": 0.3, "repetition_penalty": 1.2}]
