@@ -12,7 +12,7 @@
 namespace onekernel {
 namespace {
 
-constexpr std::size_t kMaxListLength = 1024;
+constexpr std::size_t kMaxHeadListLength = 1024;
 constexpr std::int64_t kMaxSize = std::int64_t{1} << 31;
 constexpr const char* kLayerIds = "eagle_aux_hidden_state_layer_ids";
 constexpr const char* kOtherTarget = "use a head that was trained for this model";
@@ -64,9 +64,9 @@ bool flag(const Json& config, std::string_view key, bool by_default = false) {
   return value.is_set() ? value.boolean() : by_default;
 }
 
-void refuse_unimplemented(const Json& config, const Json& layer) {
+void refuse_unimplemented_head(const Json& config, const Json& layer) {
   if (config["architectures"].is_set())
-    for (const Json& item : config["architectures"].items(kMaxListLength))
+    for (const Json& item : config["architectures"].items(kMaxHeadListLength))
       require_one_of(item, kArchitectures);
   require_is(config["speculators_model_type"], "eagle3");
   require_is(config["transformer_layer_config"]["model_type"], "llama");
@@ -94,7 +94,7 @@ void refuse_unimplemented(const Json& config, const Json& layer) {
 std::vector<std::int64_t> listed_layers(const Json& list, std::int64_t first, std::int64_t target_layers) {
   std::vector<std::int64_t> layers;
   if (!list.is_truthy()) return layers;
-  for (const Json& item : list.items(kMaxListLength)) {
+  for (const Json& item : list.items(kMaxHeadListLength)) {
     const std::int64_t layer = item.integer(first, kMaxSize) - first;
     if (layer >= target_layers)
       item.refuse(fmt::format("is beyond the target's {} layers: {}", target_layers, kOtherTarget));
@@ -141,7 +141,7 @@ DraftConfig read_draft_config(const Json& config, const TargetSizes& target) {
   // speculators keeps the layer's settings apart from the head's.
   const Json nested = config["transformer_layer_config"];
   const Json layer = nested.otherwise(config);
-  refuse_unimplemented(config, layer);
+  refuse_unimplemented_head(config, layer);
   DraftHead head{.decoder = read_config(layer, draft_head_family()).decoder,
                  .layer = "midlayer",
                  .fc_norm = flag(config, "fc_norm"),

@@ -116,17 +116,22 @@ class Flash {
 
   __device__ __forceinline__ void attend(int span, bool has_edge) {
     float scores[kSpan / 2] = {};
-    // Read anew for each span: NVRTC 13.0 can overwrite a wgmma's operand that stays in registers round a
-    // loop.
-    uint4 queries[4 * kSlabs];
+    // A large head's queries would not fit in registers at once, beside its output.
+    constexpr int kPartSlabs = kSlabs <= 2 ? kSlabs : kSlabs % 2 == 0 ? 2 : 1;
 #pragma unroll
-    for (int i = 0; i < 4 * kSlabs; ++i) queries[i] = query_operand(i);
-    begin_wgmmas(scores, queries);
+    for (int first = 0; first < kSlabs; first += kPartSlabs) {
+      // Read anew for each span: NVRTC 13.0 can overwrite a wgmma's operand that stays in registers round a
+      // loop.
+      uint4 queries[4 * kPartSlabs];
 #pragma unroll
-    for (int i = 0; i < 4 * kSlabs; ++i)
-      wgmma<kIsBfloat16<T>, kSpan>(scores, queries[i],
-                                   describe_lines(slab_at(span, 0, i / 4) + 32 * (i % 4)));
-    end_wgmmas(scores);
+      for (int i = 0; i < 4 * kPartSlabs; ++i) queries[i] = query_operand(4 * first + i);
+      begin_wgmmas(scores, queries);
+#pragma unroll
+      for (int i = 0; i < 4 * kPartSlabs; ++i)
+        wgmma<kIsBfloat16<T>, kSpan>(scores, queries[i],
+                                     describe_lines(slab_at(span, 0, first + i / 4) + 32 * (i % 4)));
+      end_wgmmas(scores);
+    }
 
 #pragma unroll
     for (float& score : scores) score = Shape::exponent(score);
