@@ -32,12 +32,14 @@ function(use_test_support program)
 endfunction()
 
 # Sanitizers do not see into emulated kernels, and the token loop's tests reach all of the host's side.
+set(backend_sanitized_filter --gtest_filter=TokenLoop.*:Watchdog.*:*/Cpu)
 if(ONEKERNEL_SANITIZE)
-  set(backend_filter --gtest_filter=TokenLoop.*:Watchdog.*:*/Cpu)
+  set(backend_filter ${backend_sanitized_filter})
 endif()
 
 # The folders mirror src/, and each is one program.
-foreach(folder base ir plan compiler runtime cpu cuda models engine tensor tensor_gpu backend)
+set(folders base ir plan compiler runtime cpu cuda models engine tensor tensor_gpu backend)
+foreach(folder IN LISTS folders)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${test_sources})
   use_test_support(${folder}_tests)
@@ -52,3 +54,23 @@ foreach(folder tensor_gpu backend)
   # They take the longest, so they start first.
   set_tests_properties(${folder} PROPERTIES COST 100)
 endforeach()
+
+# The target asan_tests links the same objects with a library that has ASan and UBSan, which spares compiling the
+# tests again. `ctest -C asan -L asan` runs them.
+set(ONEKERNEL_ASAN_LIBRARY "" CACHE FILEPATH "libonekernel.a from a build with ONEKERNEL_SANITIZE=address,undefined")
+if(ONEKERNEL_ASAN_LIBRARY)
+  add_custom_target(asan_tests)
+  foreach(folder IN LISTS folders)
+    add_executable(${folder}_asan EXCLUDE_FROM_ALL)
+    set_target_properties(${folder}_asan PROPERTIES LINKER_LANGUAGE CXX)
+    # The library comes first, so that its copy of an inline function is the one that is kept.
+    target_link_options(${folder}_asan PRIVATE -fsanitize=address,undefined
+      LINKER:--whole-archive,${ONEKERNEL_ASAN_LIBRARY},--no-whole-archive)
+    set_target_properties(${folder}_asan PROPERTIES LINK_DEPENDS ${ONEKERNEL_ASAN_LIBRARY})
+    target_sources(${folder}_asan PRIVATE $<TARGET_OBJECTS:${folder}_tests>)
+    target_link_libraries(${folder}_asan PRIVATE test_kernels test_support)
+    add_dependencies(asan_tests ${folder}_asan)
+    add_test(NAME ${folder}_asan COMMAND ${folder}_asan ${${folder}_sanitized_filter} CONFIGURATIONS asan)
+    set_tests_properties(${folder}_asan PROPERTIES LABELS asan)
+  endforeach()
+endif()

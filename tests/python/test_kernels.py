@@ -5,14 +5,25 @@ import json
 import pytest
 
 from onekernel.cli import main
-from presets import PRESETS
+from presets import OTHER_PRESETS, PRESETS
+
+BUILT_IN = PRESETS | OTHER_PRESETS
+# Each takes half a minute to compile. These have the largest tasks of each kind.
+QUICK = {"Qwen3-8B", "Gemma-2-2B", "Qwen3-30B-A3B"}
 
 
 @pytest.mark.parametrize(
-    ("preset", "dtype"), [*((name, "bfloat16") for name in PRESETS), ("Qwen3-8B", "float16")]
+    ("preset", "dtype"),
+    [
+        *(
+            pytest.param(name, "bfloat16", marks=[] if name in QUICK else [pytest.mark.slow])
+            for name in BUILT_IN
+        ),
+        pytest.param("Qwen3-8B", "float16", marks=pytest.mark.slow),
+    ],
 )
 def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
-    folder = PRESETS[preset].write(tmp_path)
+    folder = BUILT_IN[preset].write(tmp_path)
     assert main(["explain", str(folder), "--target", "sm_90", "--dtype", dtype, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["registers"] > 0
