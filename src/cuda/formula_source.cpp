@@ -13,8 +13,13 @@ namespace {
 // The most columns that a thread takes at once.
 constexpr int kLongestRun = 4;
 
-// How many neighbouring columns, from a multiple of that many, can be one aligned load.
+// How many neighbouring columns, from a multiple of that many, can be one aligned load. It is 0 if they all
+// read the same number.
 int run_of(const IndexMap& index, std::int64_t columns) {
+  bool repeats = columns % kLongestRun == 0;
+  for (std::int64_t column = 0; column < columns && repeats; ++column)
+    repeats = index(column) == index(column - column % kLongestRun);
+  if (repeats) return 0;
   int run = kLongestRun;
   while (columns % run != 0) run /= 2;
   std::int64_t previous = 0;

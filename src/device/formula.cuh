@@ -23,6 +23,7 @@ enum class Access : unsigned char {
 };
 
 // One read's N numbers, in a formula of kColumns. Runs of kRun columns are neighbours in memory, and aligned.
+// If that is 0, the N are one number.
 template <class T, int N, int kColumns, int kRun, Access kAccess>
 class Fetched {
  public:
@@ -47,11 +48,13 @@ class Fetched {
     return largest == (kBytes == 2 ? kUnwritten >> 16 : kUnwritten);
   }
 
-  __device__ float operator[](int lane) const { return T::element(words_[lane / kPerLoad], lane % kPerLoad); }
+  __device__ float operator[](int lane) const {
+    return T::element(words_[kRun == 0 ? 0 : lane / kPerLoad], lane % kPerLoad);
+  }
 
  private:
-  static constexpr int kPerLoad = kColumns % N == 0 ? lesser(N, kRun) : 1;
-  static constexpr int kLoads = N / kPerLoad;
+  static constexpr int kPerLoad = kColumns % N == 0 && kRun > 0 ? lesser(N, kRun) : 1;
+  static constexpr int kLoads = kRun == 0 ? 1 : N / kPerLoad;
   static constexpr int kBytes = kPerLoad * sizeof(T);
   static constexpr int kWords = ceil_div(kBytes, 4);
 

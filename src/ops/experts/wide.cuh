@@ -85,9 +85,8 @@ struct ChosenRows {
 
   [[nodiscard]] __device__ int end() const { return last; }
   // The clamp is for garbage, as in ExpertShape.
-  [[nodiscard]] __device__ Origin origin(int row) const {
-    return origin_of(min(static_cast<int>(load_relaxed(choices() + row) & 0x7FFFFFFF),
-                         arguments.width * Shape::kChosen - 1));
+  [[nodiscard]] __device__ int source(int row) const {
+    return static_cast<int>(min(load_relaxed(choices() + row), arguments.width * Shape::kChosen - 1U));
   }
   [[nodiscard]] __device__ char* line(int row, int index) const {
     return arguments.staged + (1LL * index * capacity() + row) * kLineBytes;
@@ -103,6 +102,7 @@ struct Experts {
 #pragma unroll 1
     for (ExpertPatches at; at.advance(Shape::kExperts, Shape::kTiles);) {
       Task<Body> part = task;
+      part.thread = Thread();
       part.operands.expert = at.expert;
       const int tokens = at.tokens();
       const Patches patches(tokens, Shape::kTiles);

@@ -95,7 +95,9 @@ struct ChunkRows {
   const Arguments& arguments;
 
   [[nodiscard]] __device__ int end() const { return arguments.width; }
-  [[nodiscard]] __device__ Origin origin(int row) const { return {row}; }
+  // One number that origin_of() takes, and that is cheap to keep.
+  [[nodiscard]] __device__ int source(int row) const { return row; }
+  __device__ static Origin origin_of(int source) { return {source}; }
   [[nodiscard]] __device__ char* line(int row, int index) const {
     return staged_line(arguments, row, index, ceil_div(kDepth, kLineColumns));
   }
@@ -217,12 +219,12 @@ class MatmulTask {
     const auto token = [&](int site) { return (site * kSquadThreads + member) / kTokenThreads; };
     Site<Body::template Epilogue, 4> sites[kSites];
     float stats[kSites][kMaxStats];
-    Origin origins[kSites];
+    int sources[kSites];
 #pragma unroll
     for (int i = 0; i < kSites; ++i) {
       const int inside = min(first_token + token(i), rows_.end() - 1);
-      origins[i] = rows_.origin(inside);
-      sites[i].fetch(task_.operands, origins[i].token, origins[i].output_column + column);
+      const Origin origin = Taken::origin_of(sources[i] = rows_.source(inside));
+      sites[i].fetch(task_.operands, origin.token, origin.output_column + column);
 #pragma unroll
       for (int stat = 0; stat < Taken::kEpilogueStats; ++stat)
         stats[i][stat] = __uint_as_float(load_relaxed(arguments_.stats + inside * kMaxStats + stat));
@@ -246,10 +248,11 @@ class MatmulTask {
         float of[4 * kArms];
       };
       const Results results = reinterpret_cast<const Results*>(turn[token(i)])[member % kTokenThreads];
+      const Origin origin = Taken::origin_of(Body::kIsRouted ? sources[i] : first_token + token(i));
       if (first_token + token(i) < rows_.end() && column < kColumns)
-        task_.template store<4>(
-            Body::kIsRouted ? origins[i].token : first_token + token(i), origins[i].output_column + column,
-            [&](int of) { return sites[i].evaluate(kValue, of, stats[i], results.of + of * kArms); });
+        task_.template store<4>(origin.token, origin.output_column + column, [&](int of) {
+          return sites[i].evaluate(kValue, of, stats[i], results.of + of * kArms);
+        });
     }
   }
 
