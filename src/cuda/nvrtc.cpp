@@ -34,16 +34,16 @@ const Nvrtc& nvrtc() {
   return loaded;
 }
 
-void check(int status, std::string_view what) {
+void check_nvrtc(int status, std::string_view what) {
   if (status != 0) fail<DeviceError>("NVRTC could not {} (error {})", what, status);
 }
 
 template <class Size, class Read>
 std::string read_result(OpaqueProgram* program, Size size_of_result, Read read) {
   std::size_t size = 0;
-  check(size_of_result(program, &size), "give its result");
+  check_nvrtc(size_of_result(program, &size), "give its result");
   std::string result(size, '\0');
-  check(read(program, result.data()), "give its result");
+  check_nvrtc(read(program, result.data()), "give its result");
   return result;
 }
 
@@ -80,7 +80,7 @@ Compilation compilation_for(std::string source, const std::string& architecture)
 std::string nvrtc_version() {
   int major = 0;
   int minor = 0;
-  check(nvrtc().version(&major, &minor), "tell its version");
+  check_nvrtc(nvrtc().version(&major, &minor), "tell its version");
   return fmt::format("{}.{}", major, minor);
 }
 
@@ -96,9 +96,9 @@ Binary compile_cubin(const Compilation& compilation) {
   for (const std::string& flag : compilation.flags) flags.push_back(flag.c_str());
 
   OpaqueProgram* program = nullptr;
-  check(nvrtc().create(&program, compilation.source.c_str(), "kernel.cu", count_of(names), texts.data(),
-                       names.data()),
-        "start");
+  check_nvrtc(nvrtc().create(&program, compilation.source.c_str(), "kernel.cu", count_of(names), texts.data(),
+                             names.data()),
+              "start");
   const std::unique_ptr<OpaqueProgram*, decltype(Nvrtc::destroy)> owner(&program, nvrtc().destroy);
   const int status = nvrtc().compile(program, count_of(flags), flags.data());
   const std::string log = read_result(program, nvrtc().log_size, nvrtc().log);

@@ -12,13 +12,12 @@ namespace onekernel::lift {
 namespace {
 
 using tensor::Element;
-namespace prim = tensor::prim;
 
 // More would take the CPU minutes, or gigabytes.
 constexpr std::int64_t kMostComputed = std::int64_t{1} << 30;
 
 bool keeps_values(const tensor::Graph& graph, const tensor::Node& node, DType dtype) {
-  if (!node.as<prim::Cast>()) return node.as<prim::Reshape>() != nullptr;
+  if (!node.as<tensor::prim::Cast>()) return node.as<tensor::prim::Reshape>() != nullptr;
   return is_float(graph[node.inputs[0]].type.element) &&
          (node.type.element == Element::float32 || node.type.element == element_of(dtype));
 }
@@ -79,18 +78,19 @@ class Extractor {
         operands.push_back(copy({node.inputs[i], part.layout}));
       return operands;
     };
-    if (const auto* constant = node.as<prim::Constant>())
+    if (const auto* constant = node.as<tensor::prim::Constant>())
       return to_.constant(constant->value, {element, {part.layout.size()}});
-    if (const auto* apply = node.as<prim::Apply>()) return to_.apply(apply->function, alike(0));
-    if (node.as<prim::Cast>() || node.as<prim::Reshape>()) return to_.cast(alike(0)[0], element);
-    if (node.as<prim::Gather>() && from_[node.inputs[0]].type.rank() == count_of(node.inputs) - 1) {
+    if (const auto* apply = node.as<tensor::prim::Apply>()) return to_.apply(apply->function, alike(0));
+    if (node.as<tensor::prim::Cast>() || node.as<tensor::prim::Reshape>())
+      return to_.cast(alike(0)[0], element);
+    if (node.as<tensor::prim::Gather>() && from_[node.inputs[0]].type.rank() == count_of(node.inputs) - 1) {
       const Value table = whole(node.inputs[0]);
       return to_.gather(table, alike(1));
     }
-    if (node.as<prim::View>())
+    if (node.as<tensor::prim::View>())
       if (const auto layout = composed(layout_of(from_, node), part.layout))
         return copy({node.inputs[0], *layout});
-    if (const auto* reduce = node.as<prim::Reduce>()) {
+    if (const auto* reduce = node.as<tensor::prim::Reduce>()) {
       const std::int64_t span = from_[node.inputs[0]].type.dims.back();
       Layout rows{part.layout.axes, part.layout.offset * span};
       for (Axis& axis : rows.axes) axis.stride *= span;
@@ -104,7 +104,7 @@ class Extractor {
 
   Value copy_whole(const tensor::Node& node, Element element) {
     const std::int64_t size = node.type.size();
-    if (const auto* input = node.as<prim::Input>()) {
+    if (const auto* input = node.as<tensor::prim::Input>()) {
       trace_.read(input->argument, dense({size}), element, inputs_.emplace_back(size * size_of(element)));
       return to_.input({element, {size}}, {1});
     }
@@ -113,13 +113,14 @@ class Extractor {
     std::vector<Value> in;
     in.reserve(node.inputs.size());
     for (const Value input : node.inputs) in.push_back(whole(input));
-    if (node.as<prim::View>()) return pick(in[0], layout_of(from_, node));
-    if (const auto* concat = node.as<prim::Concat>()) return to_.concat(in, concat->axis);
-    if (node.as<prim::Gather>()) return to_.gather(in[0], {in.begin() + 1, in.end()});
-    if (const auto* scatter = node.as<prim::Scatter>())
+    if (node.as<tensor::prim::View>()) return pick(in[0], layout_of(from_, node));
+    if (const auto* concat = node.as<tensor::prim::Concat>()) return to_.concat(in, concat->axis);
+    if (node.as<tensor::prim::Gather>()) return to_.gather(in[0], {in.begin() + 1, in.end()});
+    if (const auto* scatter = node.as<tensor::prim::Scatter>())
       return to_.scatter(in[0], scatter->axis, in[1], in[2], scatter->combine);
-    if (node.as<prim::Matmul>()) return to_.matmul(in[0], in[1], element);
-    ensure(node.as<prim::Iota>() != nullptr, "{} cannot be evaluated", tensor::name_of(node.primitive));
+    if (node.as<tensor::prim::Matmul>()) return to_.matmul(in[0], in[1], element);
+    ensure(node.as<tensor::prim::Iota>() != nullptr, "{} cannot be evaluated",
+           tensor::name_of(node.primitive));
     return to_.iota(size);
   }
 
@@ -137,7 +138,7 @@ Fixed::Sources Fixed::sources(Value value) {
   while (count_of(sources_) <= value) {
     const tensor::Node& node = graph_[count_of(sources_)];
     Sources own;
-    if (const auto* input = node.as<prim::Input>())
+    if (const auto* input = node.as<tensor::prim::Input>())
       own = {input->argument == 0, trace_.arguments.at(input->argument).is_parameter};
     for (const Value input : node.inputs)
       own = {own.ids || sources_[input].ids, own.parameters || sources_[input].parameters};
@@ -149,7 +150,7 @@ Fixed::Sources Fixed::sources(Value value) {
 Part Fixed::under_views(Part part) const {
   while (true) {
     const tensor::Node& node = graph_[part.value];
-    if (node.as<prim::View>()) {
+    if (node.as<tensor::prim::View>()) {
       std::optional<Layout> layout = composed(layout_of(graph_, node), part.layout);
       if (!layout) return part;
       part.layout = std::move(*layout);
@@ -166,8 +167,9 @@ bool Fixed::may_vary(const Part& part) const {
   const std::int64_t count = part.layout.axes[0].size;
   const std::optional<Halves> halves = split(base.layout, part.layout.size() / count);
   if (!halves) return true;
-  if (node.as<prim::Constant>() || compacted(halves->outer).size() == 1) return false;
-  if (halves->outer.axes.size() != 1 || (!node.as<prim::Apply>() && !node.as<prim::Cast>())) return true;
+  if (node.as<tensor::prim::Constant>() || compacted(halves->outer).size() == 1) return false;
+  if (halves->outer.axes.size() != 1 || (!node.as<tensor::prim::Apply>() && !node.as<tensor::prim::Cast>()))
+    return true;
   return std::ranges::any_of(
       node.inputs, [&](Value input) { return may_vary({input, joined(halves->outer, halves->inner)}); });
 }
@@ -175,7 +177,7 @@ bool Fixed::may_vary(const Part& part) const {
 std::optional<float> Fixed::only_number(Value value) {
   const Part base = under_views({value, dense(graph_[value].type.dims)});
   const Layout compact = compacted(base.layout);
-  if (!can_evaluate(value) || (compact.size() > 1 && !graph_[base.value].as<prim::Constant>()))
+  if (!can_evaluate(value) || (compact.size() > 1 && !graph_[base.value].as<tensor::prim::Constant>()))
     return std::nullopt;
   return evaluate({base.value, {{}, compact.offset}})[0];
 }
@@ -183,7 +185,7 @@ std::optional<float> Fixed::only_number(Value value) {
 std::vector<float> Fixed::evaluate(const Part& part) {
   require(can_evaluate(part.value),
           "needs the values of its weights to be compiled, so they cannot be random");
-  if (const auto* constant = graph_[part.value].as<prim::Constant>()) {
+  if (const auto* constant = graph_[part.value].as<tensor::prim::Constant>()) {
     std::vector<float> values(part.layout.size(),
                               std::get<float>(converted(constant->value, Element::float32)));
     return values;

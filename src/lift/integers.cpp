@@ -12,7 +12,6 @@ namespace {
 
 using tensor::Element;
 using tensor::Function;
-namespace prim = tensor::prim;
 
 constexpr std::int64_t kLargestExact = std::int64_t{1} << 24;
 // A lookup by a computed index reads its whole table in every step.
@@ -45,21 +44,21 @@ void Lifter::check_exact(Value value) {
   const tensor::Node& node = graph_[value];
   const Element element = node.type.element;
   if (is_float(element)) return;
-  const auto* apply = node.as<prim::Apply>();
+  const auto* apply = node.as<tensor::prim::Apply>();
   std::optional<Range> range;
   if (element == Element::boolean) {
     // Sums of booleans would have to be cut back to 1.
-    const auto* reduce = node.as<prim::Reduce>();
+    const auto* reduce = node.as<tensor::prim::Reduce>();
     const bool sums =
         (apply && (apply->function == Function::add || apply->function == Function::subtract)) ||
         (reduce && reduce->reduction == Function::add);
     if (!sums) range = Range{0, 1};
-  } else if (node.as<prim::Input>()) {
+  } else if (node.as<tensor::prim::Input>()) {
     range = Range{0, static_cast<double>(graph_[trace_.logits].type.dims.back() - 1)};
   } else if (apply && node.inputs.size() > 1) {
     const Range a = range_of(node.inputs.end()[-2]);
     range = range_after(apply->function, a, range_of(node.inputs.back()));
-  } else if (!apply && !node.as<prim::Reduce>() && !node.as<prim::Concat>()) {
+  } else if (!apply && !node.as<tensor::prim::Reduce>() && !node.as<tensor::prim::Concat>()) {
     if (ranges_.contains(node.inputs[0]) || !lifted_.contains(node.inputs[0]))
       range = range_of(node.inputs[0]);
   }
@@ -76,7 +75,8 @@ void Lifter::check_exact(Value value) {
 PerToken Lifter::running_count(Value value) {
   const tensor::Node& node = graph_[value];
   Value flags = node.inputs[0];
-  while (graph_[flags].as<prim::Reshape>() || graph_[flags].as<prim::Cast>()) flags = graph_[flags].inputs[0];
+  while (graph_[flags].as<tensor::prim::Reshape>() || graph_[flags].as<tensor::prim::Cast>())
+    flags = graph_[flags].inputs[0];
   require(graph_[flags].type.element == Element::boolean && node.type.size() == length_,
           "mixes tokens other than by attention: it multiplies the sequence by a matrix");
   const Value ones = fixed_.graph().cast(node.inputs[1], Element::float32);
@@ -135,9 +135,9 @@ Rows Lifter::look_up(Value table, Value index) {
   if (lifted_.contains(index) && lifted_.at(index).rows.value == id)
     return writer_.whole(graph.gather(leaves_.matrix({table, dense({rows, columns})}, rows), id));
 
-  while (graph_[index].as<prim::Reshape>()) index = graph_[index].inputs[0];
+  while (graph_[index].as<tensor::prim::Reshape>()) index = graph_[index].inputs[0];
   const tensor::Node& node = graph_[index];
-  if (const auto* apply = node.as<prim::Apply>(); apply && apply->function == Function::select) {
+  if (const auto* apply = node.as<tensor::prim::Apply>(); apply && apply->function == Function::select) {
     const Rows condition = writer_.pick(operand(node.inputs[0], 1), {{{columns, 0}}});
     const Rows taken = look_up(table, node.inputs[1]);
     return writer_.select(condition, taken, look_up(table, node.inputs[2]), dtype_);

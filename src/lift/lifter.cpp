@@ -10,7 +10,6 @@ namespace {
 
 using tensor::Element;
 using tensor::Function;
-namespace prim = tensor::prim;
 
 // A matmul for each head is a stage for each, so more of them would be slower than no kernel at all.
 constexpr std::int64_t kMostMatmuls = 128;
@@ -84,7 +83,8 @@ std::pair<Graph, std::shared_ptr<Weights>> Lifter::run() && {
 
 std::optional<Value> Lifter::row_of(Value value) {
   // A view that nothing else needs has not been lifted.
-  while (!lifted_.contains(value) && graph_[value].as<prim::Reshape>()) value = graph_[value].inputs[0];
+  while (!lifted_.contains(value) && graph_[value].as<tensor::prim::Reshape>())
+    value = graph_[value].inputs[0];
   const auto found = lifted_.find(value);
   if (found == lifted_.end()) return std::nullopt;
   const auto& [rows, pitch] = found->second;
@@ -111,7 +111,7 @@ void Lifter::lift(Value value) {
   const auto is_chosen = [&](Value input) { return experts_.holds(input); };
   if (const TopK* top = top_k_with(value)) {
     lift(*top, value);
-  } else if (node.as<prim::Matmul>() && is_scores(node.inputs[0]) && is_lifted(node.inputs[1])) {
+  } else if (node.as<tensor::prim::Matmul>() && is_scores(node.inputs[0]) && is_lifted(node.inputs[1])) {
     lifted_[value] = attention_.end(value, lifted_.at(node.inputs[1]));
   } else if (std::ranges::any_of(node.inputs, is_scores)) {
     attention_.follow(value);
@@ -121,25 +121,30 @@ void Lifter::lift(Value value) {
     } else {
       experts_.follow(value);
     }
-  } else if (node.as<prim::Matmul>() && std::ranges::all_of(node.inputs, is_lifted)) {
+  } else if (node.as<tensor::prim::Matmul>() && std::ranges::all_of(node.inputs, is_lifted)) {
     if (const std::optional<PerToken> product = own_product(node)) {
       lifted_[value] = *product;
     } else {
       attention_.begin(value, lifted_.at(node.inputs[0]), lifted_.at(node.inputs[1]));
     }
-  } else if (node.as<prim::Matmul>() && is_lifted(node.inputs[0]) && lifted_.at(node.inputs[0]).pitch == 1 &&
-             graph_[node.inputs[0]].type.dims.back() == length_) {
+  } else if (node.as<tensor::prim::Matmul>() && is_lifted(node.inputs[0]) &&
+             lifted_.at(node.inputs[0]).pitch == 1 && graph_[node.inputs[0]].type.dims.back() == length_) {
     lifted_[value] = running_count(value);
   } else {
     lifted_[value] = std::visit(
-        Match{[&](const prim::Input&) { return PerToken{writer_.whole(writer_.field(TokenField::id)), 1}; },
-              [&](const prim::Reshape&) { return lifted_.at(node.inputs[0]); },
-              [&](const prim::View&) { return view(lifted_.at(node.inputs[0]), layout_of(graph_, node)); },
-              [&](const prim::Apply&) { return apply(value); }, [&](const prim::Cast&) { return cast(node); },
-              [&](const prim::Concat&) { return concat(node); },
-              [&](const prim::Reduce&) { return reduce(node); },
-              [&](const prim::Gather&) { return gather(node); },
-              [&](const prim::Matmul&) { return linear(node); },
+        Match{[&](const tensor::prim::Input&) {
+                return PerToken{writer_.whole(writer_.field(TokenField::id)), 1};
+              },
+              [&](const tensor::prim::Reshape&) { return lifted_.at(node.inputs[0]); },
+              [&](const tensor::prim::View&) {
+                return view(lifted_.at(node.inputs[0]), layout_of(graph_, node));
+              },
+              [&](const tensor::prim::Apply&) { return apply(value); },
+              [&](const tensor::prim::Cast&) { return cast(node); },
+              [&](const tensor::prim::Concat&) { return concat(node); },
+              [&](const tensor::prim::Reduce&) { return reduce(node); },
+              [&](const tensor::prim::Gather&) { return gather(node); },
+              [&](const tensor::prim::Matmul&) { return linear(node); },
               [&](const auto&) -> PerToken { fail<InputError>("writes activations at computed indices"); }},
         node.primitive);
   }
@@ -149,7 +154,7 @@ void Lifter::lift(Value value) {
 std::optional<DType> Lifter::dtype_of(Value value) const {
   if (dtype_ != trace_.dtype) return std::nullopt;
   const std::vector<Value>& users = users_[value];
-  const bool is_rounded = users.size() == 1 && graph_[users[0]].as<prim::Cast>() &&
+  const bool is_rounded = users.size() == 1 && graph_[users[0]].as<tensor::prim::Cast>() &&
                           graph_[users[0]].type.element == element_of(dtype_);
   return is_rounded || graph_[value].type.element == element_of(dtype_) ? dtype_ : DType::float32;
 }
@@ -174,7 +179,7 @@ PerToken Lifter::view(const PerToken& x, const Layout& layout) {
 
 PerToken Lifter::apply(Value value) {
   const tensor::Node& node = graph_[value];
-  const Function function = node.as<prim::Apply>()->function;
+  const Function function = node.as<tensor::prim::Apply>()->function;
   const std::int64_t pitch =
       lifted_.at(*std::ranges::find_if(node.inputs, [&](Value input) { return lifted_.contains(input); }))
           .pitch;
@@ -204,7 +209,7 @@ PerToken Lifter::cast(const tensor::Node& node) {
 }
 
 PerToken Lifter::concat(const tensor::Node& node) {
-  const int axis = node.as<prim::Concat>()->axis;
+  const int axis = node.as<tensor::prim::Concat>()->axis;
   const std::int64_t inner = size_from(node.type.dims, axis + 1);
   const auto run = [&](Value part) { return graph_[part].type.dims[axis] * inner; };
   const Value first =
@@ -227,7 +232,7 @@ PerToken Lifter::concat(const tensor::Node& node) {
 PerToken Lifter::reduce(const tensor::Node& node) {
   const auto& [rows, pitch] = lifted_.at(node.inputs[0]);
   const std::int64_t span = graph_[node.inputs[0]].type.dims.back();
-  const Function reduction = node.as<prim::Reduce>()->reduction;
+  const Function reduction = node.as<tensor::prim::Reduce>()->reduction;
   require_own_token(pitch % span == 0, "sums or compares along the sequence");
   require(reduction != Function::multiply, "takes a product over activations, which a step cannot compute");
   if (reduction == Function::add)

@@ -10,7 +10,7 @@ namespace {
 constexpr int kLength = 50;  // past three pages and the window
 
 // A NaN equals nothing, so equal logits are also free of poison.
-class SameBits : public testing::TestWithParam<DType> {
+class SameBits : public ::testing::TestWithParam<DType> {
  protected:
   Ids prompt = toy_prompt(kLength);
   std::shared_ptr<const Plan> plan = toy_plan(cpu_target(1), GetParam());
@@ -43,7 +43,7 @@ TEST_P(SameBits, WhereverThePagesLie) {
   EXPECT_TRUE(toy.logits(prompt, {11}) == want);
 }
 
-INSTANTIATE_TEST_SUITE_P(Dtypes, SameBits, testing::Values(DType::bfloat16, DType::float16, DType::float32),
+INSTANTIATE_TEST_SUITE_P(Dtypes, SameBits, ::testing::Values(DType::bfloat16, DType::float16, DType::float32),
                          [](const auto& test) { return std::string(name_of(test.param)); });
 
 TEST(GpuPlan, GivesTheSameBitsOnFarMoreThreadsThanCores) {

@@ -16,7 +16,7 @@ using Floats = std::vector<float>;
 constexpr std::int64_t kColumns = 700;  // some chunks and a part of one
 
 // An operand whose element i is i. Token 1's row starts at element 5000.
-class EvaluatorTest : public testing::Test {
+class EvaluatorTest : public ::testing::Test {
  protected:
   EvaluatorTest() { std::iota(elements.begin(), elements.end(), 0.0F); }
 

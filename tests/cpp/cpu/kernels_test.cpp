@@ -17,7 +17,7 @@ namespace {
 
 using Floats = std::vector<float>;
 
-class KernelsTest : public testing::TestWithParam<std::tuple<Instructions, DType>> {
+class KernelsTest : public ::testing::TestWithParam<std::tuple<Instructions, DType>> {
  protected:
   void SetUp() override {
     const Instructions instructions = std::get<0>(GetParam());
@@ -135,16 +135,16 @@ TEST_P(KernelsTest, ThePlainReadTouchesEveryWordOnce) {
         std::accumulate(words.begin(), words.end(), 0U));
 }
 
-std::string name(const testing::TestParamInfo<KernelsTest::ParamType>& test) {
+std::string name(const ::testing::TestParamInfo<KernelsTest::ParamType>& test) {
   const std::array<std::string, 3> names{"portable_", "avx2_", "avx512_"};
   return names.at(static_cast<int>(std::get<0>(test.param))) + std::string(name_of(std::get<1>(test.param)));
 }
 
-INSTANTIATE_TEST_SUITE_P(Paths, KernelsTest,
-                         testing::Combine(testing::Values(Instructions::portable, Instructions::avx2,
-                                                          Instructions::avx512),
-                                          testing::Values(DType::bfloat16, DType::float16, DType::float32)),
-                         name);
+INSTANTIATE_TEST_SUITE_P(
+    Paths, KernelsTest,
+    ::testing::Combine(::testing::Values(Instructions::portable, Instructions::avx2, Instructions::avx512),
+                       ::testing::Values(DType::bfloat16, DType::float16, DType::float32)),
+    name);
 
 }  // namespace
 }  // namespace onekernel::cpu

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kNewTokens = 12;
 
-class LaunchTest : public testing::Test {
+class LaunchTest : public ::testing::Test {
  protected:
   // Whatever a test did to the back end, it still gives the same tokens.
   void TearDown() override { EXPECT_EQ(toy.generate(prompt, kNewTokens), want); }

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class AvailableMemory : public testing::Test {
+class AvailableMemory : public ::testing::Test {
  protected:
   void SetUp() override {
     write("proc/meminfo", "MemTotal:   9000 kB\nMemFree:  10 kB\nMemAvailable:   1000 kB\n");
@@ -25,7 +25,7 @@ class AvailableMemory : public testing::Test {
     std::ofstream(root / path) << text;
   }
 
-  fs::path root = fs::path(testing::TempDir()) / ("onekernel-memory-" + std::to_string(getpid()));
+  fs::path root = fs::path(::testing::TempDir()) / ("onekernel-memory-" + std::to_string(getpid()));
 };
 
 TEST_F(AvailableMemory, IsTheMachinesWhereNoGroupHasALimit) {

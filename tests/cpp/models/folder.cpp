@@ -69,13 +69,13 @@ testing::AssertionResult refuses(const std::function<void()>& action, const std:
   } catch (const InputError& error) {
     const std::string message = error.what();
     if (message.size() > 1000 || std::ranges::any_of(message, [](unsigned char c) { return c < ' '; }))
-      return testing::AssertionFailure() << "not one short line: " << message;
+      return ::testing::AssertionFailure() << "not one short line: " << message;
     for (const std::string& word : words)
       if (message.find(word) == std::string::npos)
-        return testing::AssertionFailure() << "no `" << word << "` in: " << message;
-    return testing::AssertionSuccess();
+        return ::testing::AssertionFailure() << "no `" << word << "` in: " << message;
+    return ::testing::AssertionSuccess();
   }
-  return testing::AssertionFailure() << "nothing was refused";
+  return ::testing::AssertionFailure() << "nothing was refused";
 }
 
 Folder::Folder(const std::string& config) {

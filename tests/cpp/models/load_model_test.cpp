@@ -119,7 +119,7 @@ TEST(LoadModel, AFolderWithoutSafetensorsSaysWhatToDo) {
 }
 
 // The head is in a shard of its own, and everything else in "body".
-class Shards : public testing::Test {
+class Shards : public ::testing::Test {
  protected:
   Shards() {
     head_.insert(body_.extract(kHead));
