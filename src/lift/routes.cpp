@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ir/softmax.h"
+
 namespace onekernel::lift {
 
 // The same columns, from under casts and reshapes.
@@ -43,11 +45,7 @@ std::optional<Value> RouteWriter::route_weighing(Value weights) const {
 // The logits are stored in float32, since rounding them would make ties.
 Value RouteWriter::route_by(Value scores, std::int64_t k, bool with_softmax, bool normalise) {
   scores = graph_.cast(graph_.reshape(plain(scores), {graph_[scores].type.columns()}), DType::float32);
-  if (with_softmax) {
-    const Value top = graph_.reduce(Reduction::max, scores);
-    const Value odds = graph_.apply(Math::exp, graph_.apply(Math::subtract, scores, top));
-    scores = graph_.apply(Math::divide, odds, graph_.reduce(Reduction::sum, odds));
-  }
+  if (with_softmax) scores = softmax(graph_, scores);
   return graph_.route(scores, static_cast<int>(k), normalise);
 }
 

@@ -1,5 +1,6 @@
 // A layer's mixture of experts.
 #include "base/check.h"
+#include "ir/softmax.h"
 #include "models/builder.h"
 
 namespace onekernel {
@@ -14,10 +15,7 @@ Value DecoderBuilder::route(Value x) {
   const Value logits =
       graph_.cast(linear(x, in_mixture(names_.router), mixture.experts, decoder_.mlp_bias), DType::float32);
   enter("route");
-  const Value odds =
-      graph_.apply(Math::exp, graph_.apply(Math::subtract, logits, graph_.reduce(Reduction::max, logits)));
-  const Value scores = graph_.apply(Math::divide, odds, graph_.reduce(Reduction::sum, odds));
-  return graph_.route(scores, mixture.chosen, mixture.normalises);
+  return graph_.route(softmax(graph_, logits), mixture.chosen, mixture.normalises);
 }
 
 Value DecoderBuilder::expert_linear(Value x, Value route, const std::string& fused,

@@ -2,12 +2,17 @@
 
 import shutil
 
-import numpy as np
 import pytest
-import torch
 
 import onekernel
-from support.oracle import EVERY_MODE, FINEST_MODES, assert_accurate, oracle_logits, random_ids, reference
+from support.oracle import (
+    EVERY_MODE,
+    FINEST_MODES,
+    assert_accurate,
+    assert_accurate_logprobs,
+    random_ids,
+    reference,
+)
 from support.tiny import FAMILIES, edit_json, edit_tensors, make_checkpoint
 
 every_mode = pytest.mark.parametrize(("device", "dtype"), EVERY_MODE)
@@ -160,14 +165,7 @@ def test_the_logprobs_after_long_prompts_match(tmp_path, device, family, request
     llm = onekernel.LLM(folder, device=device, dtype="bfloat16", max_model_len=256)
     params = onekernel.SamplingParams(max_tokens=1, logprobs=20, temperature=0)
     found = [done.logprobs[0] for done in llm.generate([ids[:length] for length in lengths], params)]
-
-    def picked(dtype):
-        rows = torch.from_numpy(oracle_logits(folder, ids, dtype)).log_softmax(1)
-        return np.array([rows[length - 1, list(top)] for length, top in zip(lengths, found, strict=True)])
-
-    want = picked("float32")
-    error = np.linalg.norm(np.array([list(top.values()) for top in found]) - want)
-    assert error <= 2 * np.linalg.norm(picked("bfloat16") - want)
+    assert_accurate_logprobs(folder, ids, lengths, found)
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from support.oracle import (
     EVERY_MODE,
     FINEST_MODES,
     assert_accurate,
+    assert_accurate_logprobs,
     load_oracle,
-    oracle_logits,
     random_ids,
     reference,
 )
@@ -177,11 +177,4 @@ def test_the_logprobs_after_a_prompt_through_the_wide_kernel_match(mixture):
     lengths = range(65, len(ids), 16)
     llm = LLM(folder, device="cuda")
     found = [llm.generate([ids[:length]], greedy(1, logprobs=20))[0].logprobs[0] for length in lengths]
-
-    def picked(dtype):
-        rows = torch.from_numpy(oracle_logits(folder, ids, dtype)).log_softmax(1)
-        return np.array([rows[length - 1, list(top)] for length, top in zip(lengths, found, strict=True)])
-
-    want = picked("float32")
-    error = np.linalg.norm(np.array([list(top.values()) for top in found]) - want)
-    assert error <= 2 * np.linalg.norm(picked("bfloat16") - want)
+    assert_accurate_logprobs(folder, ids, lengths, found)

@@ -52,20 +52,6 @@ TEST(Experts, OfOneChoiceNeedNoStageForTheirSum) {
   EXPECT_EQ(stages(1) + MixtureShape().layers, stages(2));
 }
 
-TEST(Experts, MatchTheOracleInRandomLegalOrdersAndOnThreads) {
-  for (const MixtureShape& shape : {MixtureShape{.has_attention = true},
-                                    {.experts = 3, .chosen = 3},
-                                    {.experts = 70, .chosen = 1, .is_skewed = false}}) {
-    const auto on_cpu = [](cpu::Options options) {
-      return [=](std::shared_ptr<const Plan> plan, const WeightSource& weights) {
-        return cpu::make_backend(std::move(plan), weights, options);
-      };
-    };
-    EXPECT_TRUE(matches_oracle(mixture_graph(shape), gpu_target(), on_cpu({.shuffle_seed = 1}), {.seed = 1}));
-    EXPECT_TRUE(matches_oracle(mixture_graph(shape), cpu_target(3), on_cpu({}), {.seed = 2}));
-  }
-}
-
 TEST(Experts, CountOnlyTheChosenInTheBytesOfAStep) {
   const auto bytes = [](int chosen) {
     return bytes_per_step(compile(mixture_graph({.layers = 1, .chosen = chosen}), cpu_target(1), 1).program,

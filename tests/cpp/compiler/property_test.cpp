@@ -8,6 +8,7 @@
 #include "ir/print.h"
 #include "support/decoder.h"
 #include "support/harness.h"
+#include "support/mixture.h"
 #include "support/random.h"
 #include "support/random_graph.h"
 #include "support/seeds.h"
@@ -75,6 +76,15 @@ TEST(Decoders, MatchTheOracleOnThreadsAndInRandomLegalOrders) {
     EXPECT_TRUE(matches_oracle(graph, gpu_target(), in_random_orders(2), {.seed = 2}));
   }
   EXPECT_TRUE(matches_oracle(decoder_graph({.dtype = DType::float32}), cpu_target(2), on_cpu(), {.seed = 3}));
+}
+
+TEST(Experts, MatchTheOracleInRandomLegalOrdersAndOnThreads) {
+  for (const MixtureShape& shape : {MixtureShape{.has_attention = true},
+                                    {.experts = 3, .chosen = 3},
+                                    {.experts = 70, .chosen = 1, .is_skewed = false}}) {
+    EXPECT_TRUE(matches_oracle(mixture_graph(shape), gpu_target(), in_random_orders(1), {.seed = 1}));
+    EXPECT_TRUE(matches_oracle(mixture_graph(shape), cpu_target(3), on_cpu(), {.seed = 2}));
+  }
 }
 
 TEST(Decoders, FailTheOracleWithAWaitRemoved) {

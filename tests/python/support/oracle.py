@@ -87,3 +87,15 @@ def assert_accurate(folder, device, dtype, ids=None, unlike=None):
     llm = onekernel.LLM(folder, device=device, dtype=dtype)
     expected.check(llm.logits(ids))
     expected.check(llm.logits(ids, step_width=1))
+
+
+def assert_accurate_logprobs(folder, ids, lengths, found):
+    """The rule in bfloat16, for the top log probabilities that were `found` after each length of `ids`."""
+
+    def picked(dtype):
+        rows = torch.from_numpy(oracle_logits(folder, ids, dtype)).log_softmax(1)
+        return np.array([rows[length - 1, list(top)] for length, top in zip(lengths, found, strict=True)])
+
+    want = picked("float32")
+    error = np.linalg.norm(np.array([list(top.values()) for top in found]) - want)
+    assert error <= 2 * np.linalg.norm(picked("bfloat16") - want)
