@@ -54,7 +54,7 @@ std::int64_t cost_of(const Load& load) {
 
 // Every worker takes its tasks in the order of the stages, so no wait can cycle. Within a stage the largest
 // task goes to the worker that has streamed the least so far. Routed tasks are alike, and each worker has
-// one.
+// one. On a GPU, attention has the same workers in every layer, which then keep its code in their caches.
 void schedule(Plan& plan, const Tuning& tuning) {
   plan.workers.resize(plan.target.workers);
   std::vector<std::int64_t> streamed(plan.target.workers);
@@ -66,11 +66,19 @@ void schedule(Plan& plan, const Tuning& tuning) {
     for (const int stage = plan.tasks[next].stage;
          next < count_of(plan.tasks) && plan.tasks[next].stage == stage; ++next)
       loads.push_back(load_of(plan, next));
-    std::ranges::stable_sort(loads, std::greater{}, cost_of);
+    const auto member_of = [&](const Load& load) { return plan.tasks[load.task].team.member; };
+    const bool is_pinned = plan.ring_slots > 0 && plan.program.stages[plan.tasks[next - 1].stage].cache >= 0;
+    if (is_pinned) {
+      std::ranges::stable_sort(loads, {}, member_of);
+    } else {
+      std::ranges::stable_sort(loads, std::greater{}, cost_of);
+    }
     std::ranges::stable_sort(idlest, {}, [&](int worker) { return streamed[worker]; });
     for (int i = 0; i < count_of(loads); ++i) {
       Load& load = loads[i];
-      const int place = load.is_routed ? plan.tasks[load.task].team.member : idlest[i];
+      const int place = load.is_routed ? member_of(load)
+                        : is_pinned    ? plan.target.workers - 1 - i
+                                       : idlest[i];
       Worker& worker = plan.workers[place];
       streamed[place] += cost_of(load);
       worker.tasks.push_back(load.task);

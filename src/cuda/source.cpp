@@ -22,6 +22,8 @@ struct Binding {
   bool stages_input = false;
   int model = 0;
   bool has_trees = false;
+
+  bool operator==(const Binding&) const = default;
 };
 
 std::vector<Binding> bindings_of(const Plan& plan) {
@@ -123,6 +125,38 @@ bool reads_given(const Program& program) {
   });
 }
 
+Body with_window_of_task(Body body) {
+  if (auto* attention = std::get_if<ops::Attention>(&body.anchor)) attention->window = kWindowOfTask;
+  return body;
+}
+
+// Attention bodies that differ only in their windows share their code, or alternating layers would push each
+// other out of the instruction cache. These are the bodies that share with one, itself included.
+std::vector<int> sharers_of(int body, const Program& program, const std::vector<Binding>& bindings) {
+  if (!std::holds_alternative<ops::Attention>(program.bodies[body].anchor)) return {body};
+  const Body shared = with_window_of_task(program.bodies[body]);
+  std::vector<int> sharers;
+  for (int other = 0; other < count_of(bindings); ++other)
+    if (bindings[other] == bindings[body] && with_window_of_task(program.bodies[other]) == shared)
+      sharers.push_back(other);
+  return sharers;
+}
+
+// `first` is the kernel's number for the program's first body.
+std::string case_source(int first, const std::vector<int>& sharers, const Program& program) {
+  const std::string run = fmt::format("return run_task<Body{}>(binder, ring);\n", first + sharers.front());
+  if (sharers.size() == 1) return fmt::format("      case {}: {}", first + sharers.front(), run);
+  std::string labels;
+  std::string windows;
+  for (const int body : sharers) {
+    labels += fmt::format("case {}: ", first + body);
+    const std::int64_t window = std::get<ops::Attention>(program.bodies[body].anchor).window;
+    windows += body == sharers.back() ? std::to_string(window)
+                                      : fmt::format("body == {} ? {} : ", first + body, window);
+  }
+  return fmt::format("      {}set_window({}); {}", labels, windows, run);
+}
+
 std::string includes_of(std::string_view ending) {
   std::string includes;
   for (const Header& header : device_headers())
@@ -172,16 +206,23 @@ std::string generate_source(const Plan& plan, int rows) {
   std::string bodies;
   std::string cases;
   bool any_reads_given = false;
-  for (int model = 0, index = 0; model < plan.models(); ++model) {
+  for (int model = 0, first = 0; model < plan.models(); ++model) {
     const Plan& own = plan.model(model);
     any_reads_given |= reads_given(own.program);
     std::vector<Binding> bindings = is_batch ? batch_bindings_of(own) : bindings_of(own);
-    for (int body = 0; body < count_of(bindings); ++body, ++index) {
-      bindings[body].model = model;
-      bindings[body].has_trees = plan.trees.has_value();
-      bodies += body_source(index, own.program.bodies[body], bindings[body]);
-      cases += fmt::format("      case {0}: return run_task<Body{0}>(binder, ring);\n", index);
+    for (Binding& binding : bindings) {
+      binding.model = model;
+      binding.has_trees = plan.trees.has_value();
     }
+    for (int index = 0; index < count_of(bindings); ++index) {
+      const std::vector<int> sharers = sharers_of(index, own.program, bindings);
+      if (sharers.front() != index) continue;
+      const Body& body = own.program.bodies[index];
+      bodies +=
+          body_source(first + index, sharers.size() > 1 ? with_window_of_task(body) : body, bindings[index]);
+      cases += case_source(first, sharers, own.program);
+    }
+    first += count_of(bindings);
   }
   const int vocabulary = vocabulary_of(plan);
   const int logits = vocabulary > 0 ? plan.program.outputs.at(kLogits) : -1;

@@ -18,8 +18,8 @@ constexpr int kLaunchRegisters = 168;
 constexpr int kTaskRegisters = 232;
 constexpr int kServiceRegisters = 40;
 
-// A task's record is rows of kLanes words, so that a warp fetches a row into one register, a task ahead.
-// Tensors are given as offsets into the plan's memory, in units of kOffsetUnit.
+// A task's record is rows of kLanes words, so that a warp has a row in one register. It fetches them a task
+// ahead. Tensors are given as offsets into the plan's memory, in units of kOffsetUnit.
 enum RecordWord : int {  // NOLINT(performance-enum-size): these index registers
   kBodyWord,
   kTaskWord,

@@ -144,6 +144,10 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
   Ring head{feeder};
   int taken = 0;
   int in_flight = 0;
+  // A bit for each such slot that is less than half full. Those weigh little on memory, so no depth counts
+  // them.
+  unsigned short_taken = 0;
+  unsigned short_in_flight = 0;
   unsigned fed = 0;
   LoadCursor<Kernel> next(arguments, worker, feeder);
   const auto skip = [&](int slots) {
@@ -153,8 +157,13 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
   skip(feeder);
   while (!control().finished) {
     const bool is_full = taken == Kernel::kSlots / Ring::kFeeders;
-    if (taken < next.queue_depth() || (!is_full && in_flight < kAheadDepth)) {
+    if (!is_full && (taken - __popc(short_taken) < next.queue_depth() ||
+                     in_flight - __popc(short_in_flight) < kAheadDepth)) {
       next.copy(arguments, head);
+      if (Kernel::kRows == kMaxWidth && next.bytes() < Ring::kBytes / 2) {
+        short_taken |= 1U << head.slot;
+        short_in_flight |= 1U << head.slot;
+      }
       ++in_flight;
       ++taken;
       if constexpr (Kernel::kHasScout) control().fed = 2 * ++fed + (taken == Kernel::kSlots ? 1 : 0);
@@ -166,10 +175,12 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
     Barrier& empty = control().empty[read.slot];
     if (taken > in_flight && (is_full ? try_wait(empty, read.parity) : test_wait(empty, read.parity))) {
       --taken;
+      short_taken &= ~(1U << read.slot);
       read.advance(Ring::kFeeders);
     }
     if (landed) {
       --in_flight;
+      short_in_flight &= ~(1U << landing.slot);
       landing.advance(Ring::kFeeders);
     }
   }
@@ -203,7 +214,7 @@ __device__ __forceinline__ void scout(const Arguments& arguments, const WorkerRe
         continue;
       }
       prefetch(next.address(arguments), next.bytes());
-      due = (now - due > kScoutPaceNs ? now : due) + kScoutPaceNs;
+      due = (now - due > kScoutPaceNs ? now : due) + next.bytes() * kScoutPaceNs / kSlotBytes;
     }
     next.advance(arguments, worker);
     passed += 2;

@@ -46,12 +46,20 @@ class DraftRow {
     }
     float keys[kPerLane];
     float weights[kPerLane];
+    const auto weigh = [&](auto value_of) {
 #pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      const Proposer::Value value =
-          proposer_(first + i <= last ? __uint_as_float(words[i]) : minus_infinity(), ids[i]);
-      keys[i] = value.key;
-      weights[i] = value.weight;
+      for (int i = 0; i < kPerLane; ++i) {
+        const Proposer::Value value =
+            value_of(first + i <= last ? __uint_as_float(words[i]) : minus_infinity(), ids[i]);
+        keys[i] = value.key;
+        weights[i] = value.weight;
+      }
+    };
+    // One branch for all, since jumping over each logit's noise misses the instruction cache.
+    if (proposer_.is_plain()) {
+      weigh([](float logit, int /*id*/) { return Proposer::plain(logit); });
+    } else {
+      weigh([&](float logit, int id) { return proposer_(logit, id); });
     }
     const float2 sums = softmax_of(weights, [](int /*i*/) { return 1.F; });
     const Draw best = largest(keys, [&](int i) { return ids[i]; });
@@ -111,13 +119,17 @@ class DraftRow {
     Draw own;
 #pragma unroll 1
     for (int rank = 0; rank < kMaxBranches; ++rank) {
-      Draw best;
+      float top = minus_infinity();
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) best.offer({keys[i], 0, id_of(i)});
-      best = best.across_lanes();
+      for (const float key : keys) top = fmaxf(top, key);
+      top = value_of_rank(__reduce_max_sync(kAllLanes, rank_of(top)));
+      int id = 0x7FFFFFFF;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) keys[i] = id_of(i) == best.id ? minus_infinity() : keys[i];
-      if (lane_ == rank) own = best;
+      for (int i = 0; i < kCount; ++i) id = min(id, keys[i] == top ? id_of(i) : id);
+      id = __reduce_min_sync(kAllLanes, id);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) keys[i] = id_of(i) == id ? minus_infinity() : keys[i];
+      if (lane_ == rank) own = {top, 0, top > minus_infinity() ? id : 0};
     }
     return own;
   }

@@ -270,6 +270,12 @@ __device__ inline void start_bulk_copy(void* to, const void* from, unsigned byte
       : "memory");
 }
 
+// Starts a copy of one constant word to shared memory, for this thread alone.
+__device__ inline void start_word_copy(unsigned& to, const unsigned* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from) : "memory");
+}
+__device__ inline void wait_for_word_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // ---- Arithmetic ----
 
 // Two floats to one word, the first in its low half. A NaN becomes 0x7FFF.

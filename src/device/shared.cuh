@@ -40,6 +40,10 @@ struct Control {
   OpenRoute route;
 
   const Sequence* sequences;  // only if a formula needs them
+
+  int window;  // of the task, if its body serves several
+
+  unsigned next_record[kTaskThreads];  // each thread's word of its first row
 };
 static_assert(sizeof(Control) <= kControlBytes);
 

@@ -16,10 +16,21 @@ namespace onekernel::device {
 template <int kRows>
 class Record {
  public:
-  __device__ void fetch(const Arguments& arguments, int index, int lane) {
+  // The first row comes through shared memory. A register that is idle for a whole task is the first that the
+  // compiler spills, and storing it would wait for memory.
+  __device__ void fetch(const Arguments& arguments, int index, const Thread& thread) {
+    const unsigned* words = arguments.tasks + index * kRows * kLanes + thread.lane;
+    start_word_copy(control().next_record[thread.index], words);
 #pragma unroll
-    for (int row = 0; row < kRows; ++row)
-      load_constant<4>(rows_ + row, arguments.tasks + (index * kRows + row) * kLanes + lane);
+    for (int row = 1; row < kRows; ++row) load_constant<4>(rows_ + row, words + row * kLanes);
+  }
+
+  // Once after each fetch, and before the next.
+  [[nodiscard]] __device__ Record take(const Thread& thread) const {
+    wait_for_word_copies();
+    Record record = *this;
+    record.rows_[0] = control().next_record[thread.index];
+    return record;
   }
 
   __device__ int operator[](int word) const {
@@ -27,7 +38,7 @@ class Record {
   }
 
  private:
-  unsigned rows_[kRows];
+  unsigned rows_[kRows] = {};
 };
 
 // Turns a record's offsets into this step's pointers.

@@ -18,13 +18,17 @@ class Worker {
       : arguments_(arguments), lists_(lists) {}
 
   __device__ __forceinline__ void run() {
-    if constexpr (Kernel::kModels == 1) next_.fetch(arguments_, lists_.first_task, Thread().lane);
+    if constexpr (Kernel::kModels == 1) next_.fetch(arguments_, lists_.first_task, Thread());
 #pragma unroll 1
     for (; start_step<Kernel>(arguments_, steps_done_); ++steps_done_) {
-      if constexpr (Kernel::kModels > 1) next_.fetch(arguments_, lists().first_task, Thread().lane);
+      if constexpr (Kernel::kModels > 1) {
+        wait_for_word_copies();
+        next_.fetch(arguments_, lists().first_task, Thread());
+      }
 #pragma unroll 1
       for (int i = 1; i <= lists().tasks; ++i) run_next(i == lists().tasks ? 0 : i);
     }
+    wait_for_word_copies();
     if (threadIdx.x == 0) control().finished = 1;
   }
 
@@ -40,9 +44,9 @@ class Worker {
   // Runs the task whose record has been fetched, and fetches that of the worker's task `following`.
   __device__ __forceinline__ void run_next(int following) {
     const Thread thread;
-    const Record<Kernel::kRecordRows> record = next_;
-    next_.fetch(arguments_, lists().first_task + following, thread.lane);
+    const Record<Kernel::kRecordRows> record = next_.take(thread);
     const int id = record[kTaskWord];
+    next_.fetch(arguments_, lists().first_task + following + static_cast<int>(zero_after(id)), thread);
     const int waits = record[kWaitsWord];
     const int signals = record[kSignalsWord];
     const Link* links = arguments_.links + record[kLinksWord];

@@ -117,8 +117,11 @@ ONEKERNEL_SHARED constexpr int partial_floats(int head_size) { return head_size 
 constexpr int kStepEndScratchBytes = 10240;
 constexpr int kTreeScratchBytes = 20480;  // with trees
 
-// The ring's barriers and the step.
-constexpr int kControlBytes = 2048;
+// Stands for the window of an attention body that serves layers with different ones.
+constexpr int kWindowOfTask = -1;
+
+// The ring's barriers, the step and each warp's next task.
+constexpr int kControlBytes = 3072;
 
 // ---- The same in the batch kernel ----
 

@@ -34,6 +34,15 @@ class Proposer {
   };
   static constexpr float kNever = -1e38F;
 
+  // Whether a key is just the logit.
+  [[nodiscard]] ONEKERNEL_SHARED bool is_plain() const {
+    return !sampling_.adjusts() && !(sampling_.temperature > 0);
+  }
+  ONEKERNEL_SHARED static Value plain(float logit) {
+    const float key = logit > kNever ? logit : kNever;
+    return {key, kSharpness * key};
+  }
+
   ONEKERNEL_SHARED Value operator()(float logit, int id) const {
     logit = scaled(logit, id, sampling_, history_);
     const float key = sampling_.temperature > 0 ? logit + noise_(id) : logit;

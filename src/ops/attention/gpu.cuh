@@ -5,6 +5,13 @@
 
 namespace onekernel::device {
 
+// For all threads of a task, before a body with kWindowOfTask. 0 is none. Each writes it, so none has to wait
+// again.
+__device__ inline void set_window(int positions) {
+  sync_task_threads();
+  control().window = positions == 0 ? 1 << 30 : positions;
+}
+
 template <int kHeads, int kKvHeads, int kSize, unsigned kScaleBits, int kWindow, unsigned kSoftCapBits = 0,
           bool kHasSinks = false>
 struct Attention {
@@ -14,6 +21,8 @@ struct Attention {
     static constexpr int kHeldPages = kSize <= 128 ? 2 : 1;  // that a warp has registers for
     static constexpr int kRoundPositions = kWarps * kHeldPages * kPagePositions;
     static constexpr int kStrands = attention_strands(kHeads, kKvHeads);
+
+    __device__ static int window() { return kWindow == kWindowOfTask ? control().window : kWindow; }
   };
   static constexpr int kSharing = kHeads / kKvHeads;
 

@@ -184,9 +184,9 @@ class AttentionPiece : PieceMerger<Shape, Body> {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int token = piece_.token(query_in(thread_.lane % 4 * 2 + i % 2));
-      const int back =
-          (Shape::kWindow > 0 && piece_.is_tree() ? piece_.depth_of(token) : token) - offset_of(start, i / 2);
-      scores[i] = Shape::sees(back) ? Shape::exponent(scores[i]) : minus_infinity();
+      const int back = (Shape::kWindow != 0 && piece_.is_tree() ? piece_.depth_of(token) : token) -
+                       offset_of(start, i / 2);
+      scores[i] = Shape::sees(back, Shape::window()) ? Shape::exponent(scores[i]) : minus_infinity();
     }
   }
 
@@ -215,7 +215,7 @@ class AttentionPiece : PieceMerger<Shape, Body> {
       Softmax::score(own, page.keys, queries);
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        if (has(i) && Shape::sees(back(i))) scores[i] = Shape::exponent(own[i]);
+        if (has(i) && Shape::sees(back(i), Shape::window())) scores[i] = Shape::exponent(own[i]);
     });
   }
 

@@ -43,7 +43,9 @@ struct AttentionShape {
   }
 
   // Whether a query sees the key that is so many positions back.
-  __device__ static bool sees(int back) { return back >= 0 && (kWindow == 0 || back < kWindow); }
+  __device__ static bool sees(int back, int window = kWindow) {
+    return back >= 0 && (kWindow == 0 || back < window);
+  }
 };
 
 }  // namespace onekernel::device

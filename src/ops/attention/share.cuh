@@ -36,7 +36,7 @@ struct Piece {
   // A node's depth is at most its number. Rounds that it does not see change none of its bits.
   [[nodiscard]] __device__ int first_round() const {
     if constexpr (Shape::kWindow == 0) return 0;
-    return max(first_position() + (is_tree() ? 0 : token(0)) - Shape::kWindow + 1, 0) /
+    return max(first_position() + (is_tree() ? 0 : token(0)) - Shape::window() + 1, 0) /
            Shape::kRoundPositions;
   }
   [[nodiscard]] __device__ int last_round() const {

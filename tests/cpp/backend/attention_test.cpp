@@ -1,8 +1,13 @@
 // Results against plain sums, over the rounds and strands that a GPU cuts attention into.
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <numeric>
 
 #include "backend/subjects.h"
+#include "compiler/compile.h"
+#include "cuda/gpu.h"
+#include "cuda/source.h"
 #include "support/random.h"
 #include "support/seeded_weights.h"
 
@@ -17,10 +22,18 @@ TEST_P(OnBackend, AttentionMatchesTheOracleOverSeveralRounds) {
   for (const auto& [subject, tokens] : {std::pair{&all.shared_by_three, 530},
                                         {&all.windowed_alone, 570},
                                         {&all.shared_by_ten, 290},
-                                        {&all.large_heads, 290}}) {
+                                        {&all.large_heads, 290},
+                                        {&all.several_windows, 290}}) {
     const Trial trial{.seed = 1, .tokens = scaled(tokens, 800)};
     EXPECT_TRUE(matches_oracle(subject->graph, plan_of(*subject, trial.pages()), maker(), trial));
   }
+}
+
+TEST(Attention, SharesItsCodeBetweenWindows) {
+  const std::string source =
+      cuda::generate_source(compile(subjects().several_windows.graph, gpu_target(), 1));
+  EXPECT_EQ(source.find("= Attention<"), source.rfind("= Attention<"));
+  EXPECT_THAT(source, ::testing::HasSubstr("set_window("));
 }
 
 TEST_P(OnBackend, ADecoderMatchesTheOracleWithPolledAndCountedHandOffs) {

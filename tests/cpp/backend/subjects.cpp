@@ -35,6 +35,16 @@ Graph attention_graph(const AttentionShape& shape) {
   return with_logits(graph, logits);
 }
 
+Graph windows_graph() {
+  Graph graph;
+  for (const int window : {19, 0, 270}) {
+    const Value table = graph.weight(fmt::format("table{}", window), {kAttentionIds, 8}, DType::float16);
+    const Value x = graph.reshape(graph.gather(table, graph.input(TokenField::id)), {1, 8});
+    graph.output(fmt::format("out{}", window), graph.attention(x, x, x, kAttentionScale, window));
+  }
+  return graph;
+}
+
 Graph table_graph(int ids, DType dtype) {
   Graph graph;
   const Value table = graph.weight("table", {kTableRows, ids}, dtype);
@@ -87,6 +97,7 @@ void compile_all() {
                      &all.windowed_alone,
                      &all.shared_by_ten,
                      &all.large_heads,
+                     &all.several_windows,
                      &all.decoder,
                      &all.counted_decoder,
                      &all.few_ids,
@@ -122,6 +133,7 @@ const Subjects& subjects() {
       .shared_by_ten = {attention_graph({.heads = 10, .size = 4, .window = 19, .has_logits = true}), 2, 132,
                         kCounted},
       .large_heads = {attention_graph({.size = 160, .window = 150, .soft_cap = 5, .has_logits = true})},
+      .several_windows = {windows_graph()},
       .decoder = {decoder_graph(kSmall), 4},
       .counted_decoder = {decoder_graph(kSmall), 2, 7, kCounted},
       .few_ids = {table_graph(kFewIds, DType::float32), 3},

@@ -41,6 +41,7 @@ struct Subjects {
   Subject windowed_alone;
   Subject shared_by_ten;
   Subject large_heads;
+  Subject several_windows;  // which share one body's code
   Subject decoder;
   Subject counted_decoder;
   Subject few_ids;

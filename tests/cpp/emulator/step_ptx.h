@@ -138,6 +138,9 @@ inline void start_bulk_copy(void* to, const void* from, unsigned bytes, Barrier&
   emulator::start_bulk_copy(to, from, bytes, landed);
 }
 
+inline void start_word_copy(unsigned& to, const unsigned* from) { load_constant<4>(&to, from); }
+inline void wait_for_word_copies() {}
+
 // ---- Arithmetic ----
 
 using emulator::mma_bfloat16;
