@@ -33,7 +33,7 @@ TEST_F(OnGpu, RandomGraphsMatchTheOracleWithAnyWorkersRingAndHandOffs) {
     Random random(seed);
     Target smaller = target();
     smaller.workers = std::min(random.pick({1, 3, 14, 132}), target().workers);
-    smaller.shared_bytes = std::min(random.pick({70 << 10, 99 << 10, 227 << 10}), target().shared_bytes);
+    smaller.shared_bytes = std::min(random.pick({72 << 10, 99 << 10, 227 << 10}), target().shared_bytes);
     return matches_oracle(random_graph(seed, {.for_gpu = true, .most_patterns = 7}), smaller, on_gpu(),
                           {seed},
                           {.poll_limit_bytes = random.pick<std::int64_t>({0, 200, 1 << 20, 1 << 20})});
