@@ -92,6 +92,11 @@ CAPTURED_PRESETS = {
     "OLMo-2-7B": Preset("Olmo2", 32, 4096, 32, 32, 128, 11008, 100352, 4096),
 }
 ALL_PRESETS = PRESETS | OTHER_PRESETS | CAPTURED_PRESETS
+# These are projected onto several GPUs.
+LARGE_PRESETS = {
+    "Qwen3-32B": Preset("Qwen3", 64, 5120, 64, 8, 128, 25600, 151936, 40960),
+    "Llama-3.1-70B": Preset("Llama", 80, 8192, 64, 8, 128, 28672, 128256, 131072),
+}
 # These run only as the draft of another model.
 HEAD_PRESETS = {
     "Qwen3-8B-EAGLE3": Preset("Llama", 1, 4096, 32, 8, 128, 12288, 151936, 40960, draft_vocabulary=32000),

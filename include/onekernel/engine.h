@@ -45,7 +45,7 @@ struct Speculation {
 struct EngineOptions {
   // `automatic` takes the GPU if it can run the model, and tells `on_notice` what it chose.
   Device device = Device::automatic;
-  // By default the checkpoint's own, except that float32 becomes float16 on a GPU.
+  // By default the checkpoint's own, except that float32 becomes float16 on a GPU, or bfloat16 for Gemma.
   std::optional<DType> dtype;
   // The most tokens in a prompt and its completion together. By default the model's limit.
   std::optional<std::int64_t> max_model_len;
@@ -72,6 +72,9 @@ struct EngineOptions {
   bool enable_prefix_caching = true;
 
   Speculation speculation;
+
+  // The ranks that the model is divided among, up to 8: the first GPUs, or on the CPU groups of its threads.
+  int tensor_parallel_size = 1;
 };
 
 struct SamplingParams {

@@ -110,12 +110,14 @@ struct Route {
   bool normalise;
 };
 struct Experts {};
+// Only the compiler adds this one, for a model on several ranks: a row with each rank's input, and padding.
+struct AllGather {};
 }  // namespace prim
 
 using Primitive =
     std::variant<prim::Input, prim::Weight, prim::Constant, prim::Elementwise, prim::Cast, prim::Reshape,
                  prim::Transpose, prim::Slice, prim::Concat, prim::Reduce, prim::Gather, prim::Matmul,
-                 prim::Attention, prim::Argmax, prim::View, prim::Route, prim::Experts>;
+                 prim::Attention, prim::Argmax, prim::View, prim::Route, prim::Experts, prim::AllGather>;
 
 struct Node {
   Primitive primitive;

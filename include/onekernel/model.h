@@ -47,7 +47,8 @@ struct Model {
 struct LoadOptions {
   // The dtype to compute in. By default it is the checkpoint's own.
   std::optional<DType> dtype;
-  // What the default becomes for a float32 checkpoint, on a device that computes in 16 bits only.
+  // What the default becomes for a float32 checkpoint, on a device that computes in 16 bits only. A family
+  // whose values outgrow float16 takes bfloat16 for it.
   DType float32_becomes = DType::float32;
   // Seeded random weights of the true shapes. Only config.json is read.
   bool random_weights = false;

@@ -15,6 +15,7 @@
 #include "bindings.h"
 #include "checkpoint.h"
 #include "engine/internals.h"
+#include "ranks.h"
 #include "worker.h"
 
 namespace onekernel::python {
@@ -88,6 +89,7 @@ void bind_options(nb::module_& m) {
       .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
       .def_rw("enable_prefix_caching", &EngineOptions::enable_prefix_caching)
       .def_rw("speculation", &EngineOptions::speculation)
+      .def_rw("tensor_parallel_size", &EngineOptions::tensor_parallel_size)
       .def("report_to", [](EngineOptions& options, decltype(EngineOptions::on_progress) on_progress,
                            std::function<void(nb::object)> on_notice) {
         options.on_progress = std::move(on_progress);
@@ -100,7 +102,8 @@ void bind_options(nb::module_& m) {
   nb::class_<Tuning>(m, "Tuning")
       .def(nb::init<>())
       .def_rw("poll_limit_bytes", &Tuning::poll_limit_bytes)
-      .def_rw("queue_depth", &Tuning::queue_depth);
+      .def_rw("queue_depth", &Tuning::queue_depth)
+      .def_rw("link_delay_ns", &Tuning::link_delay_ns);
 
   nb::class_<SamplingParams>(m, "SamplingParams")
       .def(nb::init<>())
@@ -177,9 +180,13 @@ void bind_checkpoint(nb::module_& m) {
            [](const Checkpoint& limits, const SamplingParams& params) { return stop_ids(limits, params); });
 }
 
-Engine start(const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning) {
+// Without the GIL.
+Placement place_checkpoint(const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning,
+                           nb::handle peers) {
   const ModelSource source = [&](DType float32_becomes) { return checkpoint.computed_in(float32_becomes); };
-  return EngineInternals::start(place(source, options, tuning), options);
+  std::shared_ptr<cuda::RankGroup> group;
+  if (const nb::gil_scoped_acquire gil; !peers.is_none()) group = std::make_shared<ProcessGroup>(peers);
+  return place(source, options, tuning, cuda::find_gpu, group);
 }
 
 Explanation explain_checkpoint(const Checkpoint& checkpoint, const std::string& target,
@@ -238,8 +245,12 @@ void bind_engine(nb::module_& m) {
   nb::class_<Engine>(m, "Engine")
       .def(
           "__init__",
-          [](Engine* engine, const Checkpoint& checkpoint, const EngineOptions& options,
-             const Tuning& tuning) { new (engine) Engine(start(checkpoint, options, tuning)); },
+          [](Engine* engine, const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning,
+             nb::handle peers) {
+            new (engine)
+                Engine(EngineInternals::start(place_checkpoint(checkpoint, options, tuning, peers), options));
+          },
+          nb::arg("checkpoint"), nb::arg("options"), nb::arg("tuning"), nb::arg("peers") = nb::none(),
           WithoutGil())
       .def_prop_ro("info", &Engine::info, nb::rv_policy::copy)
       .def("bytes_per_step", &Engine::bytes_per_step)
@@ -263,6 +274,12 @@ void bind_engine(nb::module_& m) {
             [&](const std::stop_token& stop) { return engine.trace(prompt_tokens, new_tokens, stop); });
       });
 
+  m.def(
+      "follow",
+      [](const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning, nb::handle peers) {
+        EngineInternals::follow(place_checkpoint(checkpoint, options, tuning, peers), options);
+      },
+      WithoutGil());
   m.def("explain", &explain_checkpoint, WithoutGil());
 }
 
@@ -281,6 +298,7 @@ NB_MODULE(_core, m) {
   python::bind_results(m);
   python::bind_engine(m);
   python::bind_queue(m);
+  python::bind_ranks(m);
   nanobind::module_ tensor = m.def_submodule("tensor");
   python::bind_tensor(tensor);
   nanobind::module_ cuda = m.def_submodule("cuda");

@@ -61,4 +61,5 @@ def _naming(draft: Draft) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"draft {one_line(os.fsdecode(draft))}: {error}") from None
+        hint = "; a draft is never captured, so it must be built in" if "model_type" in str(error) else ""
+        raise InputError(f"draft {one_line(os.fsdecode(draft))}: {error}{hint}") from None

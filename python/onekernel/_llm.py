@@ -42,7 +42,9 @@ class LLM:
         draft_branches: The most that a draft proposes after one token, 1 to 4; by default 4.
         draft_adapts: Let the depth follow measured acceptance and times, down to none.
         draft_sampling: "identical" gives the same tokens as no draft, and "multi-step" the same distribution.
-        quantization, tensor_parallel_size: Only their defaults are supported.
+        tensor_parallel_size: The GPUs to divide the model among, up to 8. Under torchrun, only rank 0 goes on
+            with your program: the others serve it from here, and then exit.
+        quantization: Only its default is supported.
     """
 
     __module__ = "onekernel"

@@ -40,7 +40,6 @@ class Options:
                 if field.name.startswith("draft_") and getattr(self, field.name) != field.default:
                     raise InputError(f"{field.name} is set, but there is no draft: give one, or leave it out")
         only("quantization", self.quantization, "none", None)
-        only("tensor_parallel_size", self.tensor_parallel_size, 1)
         _values.choice("frontend", self.frontend, ["auto", "builtin", "torch"])
 
     @property
@@ -83,6 +82,9 @@ class Options:
         if self.threads is not None:
             core.threads = _values.integer("threads", self.threads, bits=32)
         core.random_weights = _values.flag("random_weights", self.random_weights)
+        core.tensor_parallel_size = _values.integer(
+            "tensor_parallel_size", self.tensor_parallel_size, bits=32
+        )
         return core
 
 

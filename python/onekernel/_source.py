@@ -17,6 +17,7 @@ from onekernel._frontends import check_folder, check_object, find_folder
 from onekernel._hub import find_tokenizer
 from onekernel._options import Options
 from onekernel._progress import reporting
+from onekernel._ranks import Peers, rank_of_process
 from onekernel._tokenizer import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
@@ -82,13 +83,21 @@ class Source:
         return core
 
     def start(self, tuning: _core.Tuning | None = None, *, cache_tokens: int = 0) -> _core.Engine:
-        """Unless the options size the KV cache, it holds one context or `cache_tokens`, whichever is more."""
+        """Unless the options size the KV cache, it holds one context or `cache_tokens`, whichever is more.
+
+        Under torchrun it returns only in rank 0.
+        """
         core = self.core_options()
         is_sized = core.kv_cache_tokens is not None or core.gpu_memory_utilization is not None
         if not is_sized and cache_tokens > self.checkpoint.max_model_len:
             core.kv_cache_tokens = cache_tokens
+        rank = rank_of_process(core.tensor_parallel_size)
+        peers = None if rank is None else Peers(rank)
         with reporting(core) as options:
-            return _core.Engine(self.checkpoint, options, tuning or _core.Tuning())
+            if peers is None or rank == 0:
+                return _core.Engine(self.checkpoint, options, tuning or _core.Tuning(), peers)
+            _core.follow(self.checkpoint, options, tuning or _core.Tuning(), peers)
+        raise SystemExit(0)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer | None:

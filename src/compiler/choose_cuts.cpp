@@ -64,6 +64,8 @@ Value epilogue_end(const Graph& graph, const Uses& uses, const std::vector<Value
     const Value value = next.extract(next.begin()).value();
     const Node& node = graph[value];
     if (!is_pointwise(node) || last_anchor[value] != anchor) break;
+    // A team's members do not know beforehand which columns they would send.
+    if (!graph[anchor].as<prim::Matmul>() && ranks_gathering(graph, uses, value) > 1) break;
     std::vector<IndexMap> own;
     for (int i = 0; i < count_of(node.inputs); ++i) {
       const auto inside = arms.find(node.inputs[i]);
@@ -87,7 +89,10 @@ std::optional<Value> combined(const Graph& graph, const Uses& uses, Value stored
   Value end = uses.users[stored].front();
   while (uses.count(end) == 1 && !uses.is_output[end] && graph[uses.users[end][0]].as<prim::Elementwise>())
     end = uses.users[end][0];
-  return graph[end].as<prim::Elementwise>() ? std::optional(end) : std::nullopt;
+  if (!graph[end].as<prim::Elementwise>()) return std::nullopt;
+  const bool is_sent =
+      uses.count(end) == 1 && !uses.is_output[end] && ranks_gathering(graph, uses, uses.users[end][0]) > 1;
+  return is_sent ? uses.users[end][0] : end;
 }
 
 // Whether storing a value beats computing it in several stages.
@@ -127,6 +132,7 @@ Cuts choose_cuts(const Graph& graph) {
         std::ranges::all_of(users, [&](Value user) { return home[user] == home[users[0]]; }))
       home[value] = home[users[0]];
     if (uses.is_output[value] || graph[value].as<prim::Argmax>() || graph[value].as<prim::Route>() ||
+        ranks_gathering(graph, uses, value) > 1 ||
         (home[value] == kSeveral && worth_storing(graph, graph[value])))
       cuts.emplace(value, kNoAnchor);
     if (cuts.contains(value)) home[value] = value;

@@ -13,8 +13,8 @@ inline constexpr Value kNoAnchor = -1;
 using Cuts = std::map<Value, Value>;
 
 // An anchor's epilogue reaches as far as all uses of its result still flow through one value. Besides, a
-// value is stored if it is an output, an argmax, a route or a sum over experts, or if several stages would
-// compute it.
+// value is stored if it is an output, an argmax, a route, a sum over experts or sent to other ranks, or if
+// several stages would compute it.
 Cuts choose_cuts(const Graph& graph);
 
 }  // namespace onekernel

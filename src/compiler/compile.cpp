@@ -6,17 +6,24 @@
 #include "compiler/fuse.h"
 #include "compiler/passes.h"
 #include "compiler/rewrites.h"
+#include "compiler/shard.h"
 #include "plan/verify.h"
 
 namespace onekernel {
 
 Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning) {
   Graph rewritten = fold_constants(graph);
+  Shards shards;
+  if (target.ranks > 1) {
+    Sharded sharded = shard(rewritten, target.ranks);
+    rewritten = std::move(sharded.graph);
+    shards = std::move(sharded.shards);
+  }
   rewritten = copy_norms(rewritten);
   rewritten = merge_matmuls(rewritten);
   rewritten = hoist_scales(rewritten);
 
-  Plan plan{.target = target, .program = fuse(rewritten)};
+  Plan plan{.target = target, .program = fuse(rewritten), .shards = std::move(shards)};
   plan.has_routes = has_routes(plan.program);
   fit_target(plan);
   lay_out(plan, pages, tuning);

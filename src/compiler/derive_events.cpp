@@ -20,6 +20,24 @@ struct Writes {
   }
 };
 
+// A task's reads of a tensor that all ranks write.
+void wait_for_ranks(Task& task, int index, const Plan& plan, const Writes& writes, EventMaker& maker) {
+  const Tensor& tensor = plan.program.tensors[index];
+  const std::int64_t part = tensor.part_columns();
+  std::vector<TaskSet> of_ranks(tensor.ranks);
+  TaskSet producers;
+  for (const auto& [read, columns, earlier_steps] : task.reads)
+    for (std::int64_t rank = columns.begin / part; read == index && rank * part < columns.end; ++rank) {
+      producers.push_back(writes.tasks_under({columns.begin - rank * part, columns.end - rank * part}));
+      of_ranks[rank].push_back(producers.back());
+    }
+  producers = joined(std::move(producers));
+  const bool is_even =
+      std::ranges::all_of(of_ranks, [&](const TaskSet& own) { return joined(own) == producers; });
+  maker.wait_for(task, producers, plan.layout.buffers[index].polled ? HandOff::polled : HandOff::counted,
+                 is_even ? Reach::all_ranks : Reach::some_ranks);
+}
+
 }  // namespace
 
 void derive_events(Plan& plan) {
@@ -32,9 +50,14 @@ void derive_events(Plan& plan) {
     for (const Region& read : task.reads)
       if (!read.earlier_steps)
         producers[read.tensor].push_back(written[read.tensor].tasks_under(read.columns));
-    for (auto& [tensor, runs] : producers)
-      maker.wait_for(task, joined(std::move(runs)),
-                     plan.layout.buffers[tensor].polled ? HandOff::polled : HandOff::counted);
+    for (auto& [tensor, runs] : producers) {
+      if (plan.program.tensors[tensor].ranks > 1) {
+        wait_for_ranks(task, tensor, plan, written[tensor], maker);
+      } else {
+        maker.wait_for(task, joined(std::move(runs)),
+                       plan.layout.buffers[tensor].polled ? HandOff::polled : HandOff::counted);
+      }
+    }
 
     for (const Region& write : task.writes) {
       Writes& writes = written[write.tensor];

@@ -21,19 +21,21 @@ bool EventMaker::RunOrder::operator()(const TaskSet& a, const TaskSet& b) const 
   return std::ranges::lexicographical_compare(a, b, {}, key, key);
 }
 
-void EventMaker::wait_for(Task& task, const TaskSet& producers, HandOff hand_off) {
+void EventMaker::wait_for(Task& task, const TaskSet& producers, HandOff hand_off, Reach reach) {
   const bool polled = hand_off == HandOff::polled;
   for (const Interval& run : producers) graph_.dependencies += run.size();
   for (const int wait : task.waits)
-    if (contains(polled ? pasts_[wait].finished : pasts_[wait].visible, producers)) return;
-  const auto [event, is_new] = events_.try_emplace(producers, count_of(graph_.events));
-  if (is_new) add_event(producers, hand_off);
+    if (reach == Reach::own_rank &&
+        contains(polled ? pasts_[wait].finished : pasts_[wait].visible, producers))
+      return;
+  const auto [event, is_new] = events_[reach].try_emplace(producers, count_of(graph_.events));
+  if (is_new) add_event(producers, hand_off, reach);
   task.waits.push_back(event->second);
 }
 
-void EventMaker::add_event(const TaskSet& producers, HandOff hand_off) {
+void EventMaker::add_event(const TaskSet& producers, HandOff hand_off, Reach reach) {
   const bool polled = hand_off == HandOff::polled;
-  Event event{.hand_off = hand_off};
+  Event event{.hand_off = hand_off, .spans_ranks = reach != Reach::own_rank};
   std::set<int> earlier;
   for (const Interval& run : producers)
     for (auto task = static_cast<int>(run.begin); task < run.end; ++task) {
@@ -46,6 +48,7 @@ void EventMaker::add_event(const TaskSet& producers, HandOff hand_off) {
     past.finished.insert(past.finished.end(), before.finished.begin(), before.finished.end());
     if (!polled) past.visible.insert(past.visible.end(), before.visible.begin(), before.visible.end());
   }
+  if (reach == Reach::some_ranks) past = {};
   pasts_.push_back({joined(std::move(past.finished)), joined(std::move(past.visible))});
   graph_.events.push_back(std::move(event));
 }

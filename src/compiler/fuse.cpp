@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "compiler/choose_cuts.h"
 #include "compiler/formula_writer.h"
+#include "compiler/uses.h"
 #include "ir/print.h"
 
 namespace onekernel {
@@ -30,7 +31,7 @@ Formula just(Term term, std::int64_t columns) { return {.columns = columns, .ter
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) : graph_(graph), cuts_(choose_cuts(graph)) {}
+  explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph), cuts_(choose_cuts(graph)) {}
 
   Program run() && {
     for (const auto& [value, anchor] : cuts_) activation(value);
@@ -59,16 +60,22 @@ class Fuser {
                 : main.as<prim::Argmax>()    ? argmax_body(scope, stage)
                                              : Body{ops::Map{}, {}, epilogue(scope)};
     body.output_dtype = graph_[value].type.dtype;
+    body.ranks = ranks_gathering(graph_, uses_, value);
     return activations_[value] = add_stage(std::move(stage), std::move(body));
   }
 
   int add_stage(Stage stage, Body body) {
     for (const int operand : stage.operands) {
       const Tensor& tensor = program_.tensors[operand];
-      body.operands.push_back({tensor.role, tensor.dtype, tensor.columns});
+      body.operands.push_back({tensor.role, tensor.dtype, tensor.columns, tensor.ranks});
     }
+    if (std::holds_alternative<ops::Map>(body.anchor) &&
+        std::ranges::any_of(body.operands, [](const Signature& operand) { return operand.ranks > 1; }))
+      stage.name += ".collect";
+    const std::int64_t columns =
+        body.ranks > 1 ? body.ranks * row_pitch(body.epilogue.columns) : body.epilogue.columns;
     stage.output =
-        add_tensor({.name = stage.name, .dtype = body.output_dtype, .columns = body.epilogue.columns});
+        add_tensor({.name = stage.name, .dtype = body.output_dtype, .columns = columns, .ranks = body.ranks});
     stage.body = intern(program_.bodies, std::move(body));
     program_.stages.push_back(std::move(stage));
     return program_.stages.back().output;
@@ -83,7 +90,7 @@ class Fuser {
   int tensor_of(Value value, Value stored) {
     const Node& node = graph_[value];
     if (node.as<prim::Gather>() && (value == stored || !cuts_.contains(value))) return table(node);
-    if (node.type.per_token) return activation(value);
+    if (node.type.per_token) return activation(node.as<prim::AllGather>() ? node.inputs[0] : value);
     require(node.type.columns() <= std::numeric_limits<std::int32_t>::max(),
             "{} is too large for anything but a matmul or a gather", to_string(node.type));
     Tensor tensor{
@@ -229,6 +236,7 @@ class Fuser {
   }
 
   const Graph& graph_;
+  Uses uses_;
   Cuts cuts_;
   Program program_;
   std::map<Value, int> activations_;

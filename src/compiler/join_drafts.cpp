@@ -74,8 +74,11 @@ void share_ring(Plan& plan) {
 Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning) {
   ensure(drafts.size() <= kMaxDrafts, "a plan cannot have {} drafts", drafts.size());
   output_of(plan, kNextToken, "the model");
+  // A draft's steps are bound by their hand-offs, which ranks would only add to.
+  Target alone = plan.target;
+  alone.ranks = 1;
   for (const Draft& draft : drafts) {
-    Plan& own = plan.drafts.emplace_back(compile(for_drafting(draft.model.graph), plan.target, 1, tuning));
+    Plan& own = plan.drafts.emplace_back(compile(for_drafting(draft.model.graph), alone, 1, tuning));
     own.token_ids = draft.token_ids;
     check_draft(plan, own);
     const auto limit_on = [&](TokenField field) {

@@ -26,10 +26,11 @@ std::int64_t bytes_of(const Tensor& tensor, std::int64_t pages) {
   return pages * page;
 }
 
-// Any bit pattern is a valid integer, so none is left to mean "not yet written".
+// Any bit pattern is a valid integer, so none is left to mean "not yet written". What comes from other ranks
+// is always polled, since not every link between GPUs carries atomics.
 bool is_polled(const Plan& plan, const Tensor& tensor, const Tuning& tuning) {
   return plan.target.is_gpu() && tensor.role == Role::activation && tensor.dtype != DType::int32 &&
-         tensor.columns * size_of(tensor.dtype) <= tuning.poll_limit_bytes;
+         (tensor.ranks > 1 || tensor.columns * size_of(tensor.dtype) <= tuning.poll_limit_bytes);
 }
 
 }  // namespace

@@ -14,6 +14,8 @@ struct Tuning {
   // The most tokens that the wide kernel takes at once, or 0 for no such kernel. With fewer, its last patches
   // leave more SMs idle; more take more memory.
   int wide_rows = 2048;
+  // For experiments: makes the links between ranks slower.
+  int link_delay_ns = 0;
 };
 
 }  // namespace onekernel

@@ -13,4 +13,11 @@ Uses::Uses(const Graph& graph) : users(graph.size()), is_output(graph.size()) {
   }
 }
 
+int ranks_gathering(const Graph& graph, const Uses& uses, Value value) {
+  const std::vector<Value>& users = uses.users[value];
+  return !users.empty() && graph[users[0]].as<prim::AllGather>()
+             ? static_cast<int>(graph[users[0]].type.dims[0])
+             : 1;
+}
+
 }  // namespace onekernel

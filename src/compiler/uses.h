@@ -19,4 +19,7 @@ struct Uses {
   [[nodiscard]] bool live(Value value) const { return count(value) > 0; }
 };
 
+// The ranks that gather a value, or 1.
+int ranks_gathering(const Graph& graph, const Uses& uses, Value value);
+
 }  // namespace onekernel

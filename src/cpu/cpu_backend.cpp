@@ -23,7 +23,7 @@ class CpuBackend final : public Backend {
   CpuBackend(std::shared_ptr<const Plan> plan, const Weights& weights, const Options& options,
              const LoadProgress& progress)
       : Backend(*plan, options.capacity),
-        team_(options.shuffle_seed ? 1 : count_of(plan->workers)),
+        team_(options.shuffle_seed ? 1 : plan->target.ranks * count_of(plan->workers)),
         plan_(std::move(plan)),
         instructions_(options.instructions),
         mail_memory_(mail_bytes(*plan_, options.capacity), 0) {
@@ -31,7 +31,7 @@ class CpuBackend final : public Backend {
     loop_ = std::make_unique<TokenLoop>(mail(), *plan_);
     if (options.shuffle_seed) shuffle_.emplace(*options.shuffle_seed);
     for (int model = 0; model < plan_->models(); ++model) {
-      Resident& own = models_.emplace_back(plan_->model(model), weights.of(model), instructions_, progress);
+      Resident& own = models_.emplace_back(plan_->model(model), weights.of(model), options, progress);
       if (shuffle_) own.executor().poison(Role::cache);
     }
   }
@@ -43,15 +43,17 @@ class CpuBackend final : public Backend {
            plan_->layout.bytes);
     const Kernels kernels = kernels_for(instructions_, DType::float32);
     constexpr std::int64_t kUnit = std::int64_t{kMaxStreams} * kReadUnit;
-    const auto boundary = [&](int worker) { return ceil_div(bytes, kUnit) * worker / team_.size() * kUnit; };
+    const int workers = std::max(team_.size() / plan_->target.ranks, 1);
+    const auto boundary = [&](int worker) { return ceil_div(bytes, kUnit) * worker / workers * kUnit; };
     std::atomic<std::uint32_t> sum = 0;  // so that the reads have an effect
     double best = std::numeric_limits<double>::infinity();
     for (int streams = 1; streams <= kMaxStreams; streams *= 2) {
       for (int i = 0; i < kReadsEach; ++i) {
         const auto start = std::chrono::steady_clock::now();
-        team_.run([&](int worker) {
-          sum += kernels.read(models_[0].memory() + boundary(worker), boundary(worker + 1) - boundary(worker),
-                              streams, i % 2 == 1);
+        team_.run([&](int thread) {
+          const auto [rank, worker] = std::div(thread, workers);
+          sum += kernels.read(models_[0].memory(rank) + boundary(worker),
+                              boundary(worker + 1) - boundary(worker), streams, i % 2 == 1);
         });
         best =
             std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());

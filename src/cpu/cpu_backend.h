@@ -1,7 +1,8 @@
-// The CPU back end: a thread for each of the plan's workers, of which the calling thread is the first. It
-// treats every hand-off as counted, so it can run a GPU's plan too.
+// The CPU back end: a thread for each of the plan's workers on each rank, of which the calling thread is the
+// first. It treats every hand-off as counted, so it can run a GPU's plan too.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,6 +22,8 @@ struct Options {
   // own order restrict, over activations that are poisoned before each step.
   std::optional<std::uint64_t> shuffle_seed;
   Capacity capacity;
+  // For tests: a rank waits for a random time up to this before it sends anything.
+  std::chrono::nanoseconds link_delay{};
 };
 
 // Throws InputError if the weights do not fit in memory.

@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/convert.h"
+#include "runtime/rank_weights.h"
 
 namespace onekernel::cpu {
 namespace {
@@ -21,15 +22,22 @@ std::int64_t weight_bytes(const Plan& plan) {
 
 }  // namespace
 
-Resident::Resident(const Plan& plan, const WeightSource& weights, Instructions instructions,
+Resident::Resident(const Plan& plan, const WeightSource& weights, const Options& options,
                    const LoadProgress& progress)
-    : plan_(plan),
-      memory_(plan.layout.bytes, weight_bytes(plan)),
-      executor_(plan, memory_.data(), instructions) {
-  const auto place = [&](std::int64_t offset, std::span<const std::byte> bytes) {
-    std::memcpy(memory_.data() + offset, bytes.data(), bytes.size());
-  };
-  pack_weights(plan, weights, place, progress);
+    : plan_(plan), executor_(plan, load(weights, progress), options.instructions, options.link_delay) {}
+
+std::vector<std::byte*> Resident::load(const WeightSource& weights, const LoadProgress& progress) {
+  std::vector<std::byte*> loaded;
+  for (int rank = 0; rank < plan_.target.ranks; ++rank) {
+    std::byte* const memory =
+        loaded.emplace_back(memories_.emplace_back(plan_.layout.bytes, weight_bytes(plan_)).data());
+    const auto place = [&](std::int64_t offset, std::span<const std::byte> bytes) {
+      std::memcpy(memory + offset, bytes.data(), bytes.size());
+    };
+    pack_weights(plan_, RankWeights(weights, plan_.shards, rank), place,
+                 one_of(progress, rank, plan_.target.ranks));
+  }
+  return loaded;
 }
 
 std::vector<float> Resident::read(int tensor, Interval rows) const {
@@ -55,12 +63,13 @@ void Resident::move_cached(int from, int to) {
     if (attention == nullptr) continue;
     const int size = size_of(body.anchor_dtype);
     for (int i = 0; i < 2 * attention->kv_heads; ++i) {
-      const auto at = [&](int place) {
-        return data_of(stage.cache) + size * cache_index(place / kPagePositions, place % kPagePositions,
-                                                         i / 2, i % 2, attention->kv_heads,
-                                                         attention->head_size);
+      const auto at = [&](int rank, int place) {
+        return data_of(stage.cache, rank) + size * cache_index(place / kPagePositions, place % kPagePositions,
+                                                               i / 2, i % 2, attention->kv_heads,
+                                                               attention->head_size);
       };
-      std::memcpy(at(to), at(from), size * padded_depth(attention->head_size));
+      for (int rank = 0; rank < plan_.target.ranks; ++rank)
+        std::memcpy(at(rank, to), at(rank, from), size * padded_depth(attention->head_size));
     }
   }
 }

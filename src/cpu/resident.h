@@ -1,6 +1,9 @@
-// One model of a plan, with its memory.
+// One model of a plan, with the memory of each rank.
 #pragma once
 
+#include <deque>
+
+#include "cpu/cpu_backend.h"
 #include "cpu/executor.h"
 #include "cpu/memory.h"
 #include "runtime/pack.h"
@@ -9,13 +12,13 @@ namespace onekernel::cpu {
 
 class Resident {
  public:
-  Resident(const Plan& plan, const WeightSource& weights, Instructions instructions,
+  Resident(const Plan& plan, const WeightSource& weights, const Options& options,
            const LoadProgress& progress);
 
   [[nodiscard]] Executor& executor() { return executor_; }
-  [[nodiscard]] const std::byte* memory() const { return memory_.data(); }
+  [[nodiscard]] const std::byte* memory(int rank) const { return memories_[rank].data(); }
 
-  // Of an activation, as the last step left them.
+  // Of the first rank's activation, as the last step left them.
   [[nodiscard]] std::vector<float> read(int tensor, Interval rows) const;
   [[nodiscard]] const std::byte* row(int tensor, std::int64_t token) const;
 
@@ -25,12 +28,13 @@ class Resident {
   void carry(const Resident& from, int token, int place);
 
  private:
-  [[nodiscard]] std::byte* data_of(int tensor) const {
-    return memory_.data() + plan_.layout.buffers[tensor].offset;
+  std::vector<std::byte*> load(const WeightSource& weights, const LoadProgress& progress);
+  [[nodiscard]] std::byte* data_of(int tensor, int rank = 0) const {
+    return memories_[rank].data() + plan_.layout.buffers[tensor].offset;
   }
 
   const Plan& plan_;
-  Memory memory_;
+  std::deque<Memory> memories_;
   Executor executor_;
 };
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "cuda/rank_group.h"
 #include "runtime/backend.h"
 #include "runtime/pack.h"
 
@@ -41,9 +42,6 @@ struct Kernel {
 Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir,
                     const std::function<void(const std::string&)>& notice = {}, bool expects_batches = false);
 
-// Of the first GPU's memory.
-std::int64_t free_bytes();
-
 // Throws an InputError that says what is needed, if the plan does not fit in `share` of `free` bytes.
 void check_memory(const Plan& plan, const Capacity& capacity = {}, std::int64_t free = free_bytes(),
                   double share = 1);
@@ -57,10 +55,17 @@ struct Options {
   // How long one wait on the device may last before the launch ends with a DeviceError.
   std::chrono::milliseconds wait_limit{10'000};
   Capacity capacity;
+  Ranks ranks;
+  // For experiments: a task waits this long before each result that it sends to the ranks.
+  std::chrono::nanoseconds link_delay{};
 };
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Kernel& kernel,
                                       const Weights& weights, const Options& options = {},
                                       const LoadProgress& progress = {});
+
+// In the process of any rank but 0, in place of that: runs what rank 0 launches, until its back end is gone.
+void follow(const Plan& plan, const Kernel& kernel, const Weights& weights, const Options& options,
+            const LoadProgress& progress = {});
 
 }  // namespace onekernel::cuda

@@ -11,6 +11,7 @@ namespace {
 // The constants and calls that we use, as cuda.h declares them. Building onekernel needs no CUDA headers.
 constexpr int kOutOfMemory = 2;
 constexpr int kNotReady = 600;
+constexpr int kPeerAccessAlreadyEnabled = 704;
 constexpr int kMultiprocessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
@@ -20,8 +21,10 @@ constexpr int kMaxDynamicSharedBytes = 8;
 constexpr unsigned kHostAllocDeviceMap = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr int kCaptureModeRelaxed = 2;
+constexpr unsigned kIpcEnablesPeerAccess = 1;
 
 using Handle = void*;
+using IpcHandle = std::array<char, 64>;
 using std::size_t;
 
 struct Driver {
@@ -31,6 +34,12 @@ struct Driver {
   Call<int, const char**> error_string = library.find("cuGetErrorString");
   Call<int*> version = library.find("cuDriverGetVersion");
   Call<int*, int> device_get = library.find("cuDeviceGet");
+  Call<int*> device_count = library.find("cuDeviceGetCount");
+  Call<int*, int, int> can_access_peer = library.find("cuDeviceCanAccessPeer");
+  Call<Handle, unsigned> enable_peer_access = library.find("cuCtxEnablePeerAccess");
+  Call<IpcHandle*, void*> ipc_export = library.find("cuIpcGetMemHandle");
+  Call<void**, IpcHandle, unsigned> ipc_open = library.find("cuIpcOpenMemHandle_v2");
+  Call<void*> ipc_close = library.find("cuIpcCloseMemHandle");
   Call<char*, int, int> device_name = library.find("cuDeviceGetName");
   Call<int*, int, int> device_attribute = library.find("cuDeviceGetAttribute");
   Call<Handle*, int> context_retain = library.find("cuDevicePrimaryCtxRetain");
@@ -123,6 +132,19 @@ Properties device_properties(int index) {
           version};
 }
 
+int device_count() {
+  device_at(0);
+  int count = 0;
+  check(driver().device_count(&count), "count the GPUs");
+  return count;
+}
+
+bool can_reach(int index, int other) {
+  int can = 0;
+  check(driver().can_access_peer(&can, device_at(index), device_at(other)), "ask about peer access");
+  return can != 0;
+}
+
 std::shared_ptr<void> allow_during_capture() {
   int mode = kCaptureModeRelaxed;
   check(driver().exchange_capture_mode(&mode), "work beside a stream capture");
@@ -152,6 +174,28 @@ std::int64_t Context::free_bytes() const {
 void Context::synchronize() const {
   const auto entered = enter();
   check(driver().context_synchronize(), "finish its work");
+}
+
+void Context::reach(const Context& other) const {
+  if (other.handle_ == handle_) return;
+  const auto entered = enter();
+  if (const int status = driver().enable_peer_access(other.handle_.get(), 0);
+      status != kPeerAccessAlreadyEnabled)
+    check(status, "open another GPU's memory");
+}
+
+std::string export_memory(void* memory) {
+  IpcHandle handle{};
+  check(driver().ipc_export(&handle, memory), "share memory with another process");
+  return {handle.data(), handle.size()};
+}
+
+DeviceMemory::DeviceMemory(const Context& context, const std::string& handle) {
+  IpcHandle bytes{};
+  handle.copy(bytes.data(), bytes.size());
+  void* memory = nullptr;
+  check(driver().ipc_open(&memory, bytes, kIpcEnablesPeerAccess), "open another process's memory");
+  memory_ = own(context, memory, driver().ipc_close);
 }
 
 DeviceMemory::DeviceMemory(const Context& context, std::int64_t bytes) {
@@ -189,7 +233,7 @@ Stream Stream::borrowed(void* handle) {
   return stream;
 }
 
-Stream::Stream(const Context& context) {
+Stream::Stream(const Context& context, bool has_partners) : has_partners_(has_partners) {
   Handle stream = nullptr;
   check(driver().stream_create(&stream, kStreamNonBlocking), "create a stream");
   stream_ = own(context, stream, driver().stream_destroy);
@@ -219,6 +263,7 @@ void Stream::launch(const Function& function, std::int64_t blocks, int threads, 
 }
 
 void Stream::launch_cooperative(const Function& function, int blocks, int threads, void** arguments) const {
+  if (has_partners_) return launch(function, blocks, threads, arguments);
   check(driver().launch_cooperative(function.function_, blocks, 1, 1, threads, 1, 1, function.shared_bytes_,
                                     stream_.get(), arguments),
         "launch the kernel on all its SMs at once");

@@ -20,6 +20,8 @@ class Context {
   [[nodiscard]] std::int64_t free_bytes() const;
   // Waits for all its streams.
   void synchronize() const;
+  // Lets its kernels use the other's memory.
+  void reach(const Context& other) const;
 
  private:
   std::shared_ptr<void> handle_;
@@ -36,6 +38,9 @@ struct Properties {
   int driver_version = 0;  // 13000 for CUDA 13.0
 };
 Properties device_properties(int index = 0);
+int device_count();
+// Whether one GPU can use the other's memory.
+bool can_reach(int index, int other);
 
 // While it lives, this thread may allocate and load although a stream is being captured.
 [[nodiscard]] std::shared_ptr<void> allow_during_capture();
@@ -43,6 +48,8 @@ Properties device_properties(int index = 0);
 class DeviceMemory {
  public:
   DeviceMemory(const Context& context, std::int64_t bytes);
+  // Another process's, as export_memory() has named it there.
+  DeviceMemory(const Context& context, const std::string& handle);
 
   template <class T = char>
   [[nodiscard]] T* data() const {
@@ -52,6 +59,9 @@ class DeviceMemory {
  private:
   std::shared_ptr<void> memory_;
 };
+
+// For the start of a DeviceMemory.
+std::string export_memory(void* memory);
 
 // Host memory that a running kernel can reach, at the same address.
 class MappedMemory {
@@ -85,7 +95,8 @@ class Function {
 // Work on it runs in order, beside other streams'.
 class Stream {
  public:
-  explicit Stream(const Context& context);
+  // If its kernels wait for those of other streams, it must say so.
+  explicit Stream(const Context& context, bool has_partners = false);
   // Someone else's CUstream.
   static Stream borrowed(void* handle);
 
@@ -95,7 +106,8 @@ class Stream {
   void copy(void* to, const void* from, std::int64_t bytes) const;  // within the device
   void fill(void* to, std::uint8_t byte, std::int64_t bytes) const;
   void launch(const Function& function, std::int64_t blocks, int threads, void** arguments) const;
-  // All blocks are resident at once, or it fails.
+  // All blocks are resident at once, or it fails. With partners nothing checks that, since the driver may run
+  // cooperative launches one at a time.
   void launch_cooperative(const Function& function, int blocks, int threads, void** arguments) const;
 
   // Whether work goes into a CUDA graph instead of running.
@@ -109,6 +121,7 @@ class Stream {
   Stream() = default;
 
   std::shared_ptr<void> stream_;
+  bool has_partners_ = false;
 };
 
 }  // namespace onekernel::cuda

@@ -53,7 +53,7 @@ std::string address_of(const term::Read& read, const Signature& operand) {
 
 std::string_view access_of(const BoundOperand& operand) {
   if (operand.signature.role == Role::vector || operand.signature.role == Role::matrix) return "constant";
-  return operand.polled ? "polled" : "counted";
+  return !operand.polled ? "counted" : operand.signature.ranks > 1 ? "sent" : "polled";
 }
 
 std::string expression(const Term& term, int index) {

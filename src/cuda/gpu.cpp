@@ -114,8 +114,6 @@ std::int64_t extra_bytes(const Plan& plan, const Capacity& capacity) {
          kSpareBytes;
 }
 
-std::int64_t free_bytes() { return Context().free_bytes(); }
-
 void check_memory(const Plan& plan, const Capacity& capacity, std::int64_t free, double share) {
   const auto usable = static_cast<std::int64_t>(static_cast<double>(free) * share);
   const std::int64_t needed = memory_bytes(plan) + extra_bytes(plan, capacity);

@@ -24,9 +24,11 @@ Prefill::Prefill(const Context& context, const Stream& stream, const Plan& plan,
                                          memory + map.workspace(model), positions, wait_limit);
 }
 
-void Prefill::start(int first_position, std::span<const int> ids, std::span<const int> pages, int given) {
-  launchers_[0]->launch(first_position, ids, pages, given_ = given);
-  if (rules_.carrier >= 0) keep_features({first_position, first_position + count_of(ids)}, pages);
+void Prefill::start(int first_position, std::span<const int> ids, std::span<const int> pages, int given,
+                    const device::Ranks& ranks) {
+  launchers_[0]->launch(first_position, ids, pages, given_ = given, ranks);
+  if (rules_.carrier >= 0 && ranks.own == 0)
+    keep_features({first_position, first_position + count_of(ids)}, pages);
 }
 
 // A copy for each run of neighbouring pages.

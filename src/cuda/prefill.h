@@ -16,7 +16,8 @@ class Prefill {
   Prefill(const Context& context, const Stream& stream, const Plan& plan, const MemoryMap& map, char* memory,
           const Kernel& kernel, std::int64_t positions, std::chrono::nanoseconds wait_limit);
 
-  void start(int first_position, std::span<const int> ids, std::span<const int> pages, int given);
+  void start(int first_position, std::span<const int> ids, std::span<const int> pages, int given,
+             const device::Ranks& ranks);
   int add_drafts(Interval positions, std::span<const int> tokens, std::span<const int> pages);
   // Once the stream is idle: whether a launch has given up since this was last asked.
   [[nodiscard]] bool take_failure() const;

@@ -92,7 +92,7 @@ struct Body{index} {{
   static constexpr bool kPolled = {polled}, kIsRouted = {is_routed};
   static constexpr int kRows = {rows}, kMostColumns = {most_columns}, kMembers = {members};
   static constexpr bool kExchanges = {exchanges}, kStagesInput = {stages_input}, kHasTrees = {has_trees};
-  static constexpr int kModel = {model};
+  static constexpr int kModel = {model}, kRanks = {ranks};
 
   struct Operands {{
 {pointers}    template <class AnyBinder>
@@ -107,8 +107,9 @@ struct Body{index} {{
       fmt::arg("output", device_name(body.output_dtype)),
       fmt::arg("polled", static_cast<bool>(binding.polled.back())),
       fmt::arg("most_columns", binding.most_columns), fmt::arg("members", binding.members),
-      fmt::arg("model", binding.model), fmt::arg("has_trees", binding.has_trees),
-      fmt::arg("rows", binding.rows), fmt::arg("stages_input", binding.stages_input),
+      fmt::arg("model", binding.model), fmt::arg("ranks", body.ranks),
+      fmt::arg("has_trees", binding.has_trees), fmt::arg("rows", binding.rows),
+      fmt::arg("stages_input", binding.stages_input),
       fmt::arg("exchanges",
                exchange_bytes(body) > 0 || (binding.rows == kBatchWidth &&
                                             (is_routed || std::holds_alternative<ops::Matmul>(body.anchor)))),
@@ -182,6 +183,7 @@ std::string generate_wide_source(const Plan& plan) {
 namespace onekernel::device::wide {{
 {}
 struct Kernel {{
+  static constexpr int kRanks = {};
   static constexpr bool kHasRoutes = {}, kReadsGiven = {};
 
   __device__ __forceinline__ static void dispatch(int body, const Arguments& arguments, const Binder& binder, Progress& progress) {{
@@ -196,8 +198,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {}(const __grid_c
 
 }}  // namespace onekernel::device::wide
 )",
-                     includes_of("/wide.cuh"), bodies, has_routes(plan.program), reads_given(plan.program),
-                     cases, kKernelName);
+                     includes_of("/wide.cuh"), bodies, plan.target.ranks, has_routes(plan.program),
+                     reads_given(plan.program), cases, kKernelName);
 }
 
 std::string generate_source(const Plan& plan, int rows) {
@@ -234,7 +236,7 @@ namespace onekernel::device {{
 {bodies}
 struct Kernel {{
   static constexpr int kRows = {rows}, kSlots = {slots}, kScratchBytes = {scratch}, kRecordRows = {record_rows};
-  static constexpr int kVocabulary = {vocabulary}, kModels = {models};
+  static constexpr int kVocabulary = {vocabulary}, kModels = {models}, kRanks = {ranks};
   using Logit = {logit};
   using Ring = {ring}<Kernel>;
   static constexpr bool kHasScout = {scout}, kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
@@ -260,7 +262,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {name}(const __gr
       fmt::arg("record_rows", record_rows(plan)), fmt::arg("scout", !is_batch && plan.scout_slots > 0),
       fmt::arg("cases", cases), fmt::arg("vocabulary", vocabulary),
       fmt::arg("logit", device_name(logits < 0 ? DType::float32 : plan.program.tensors[logits].dtype)),
-      fmt::arg("models", plan.models()), fmt::arg("has_trees", plan.trees.has_value()),
+      fmt::arg("models", plan.models()), fmt::arg("ranks", plan.target.ranks),
+      fmt::arg("has_trees", plan.trees.has_value()),
       fmt::arg("multi_step", plan.trees && plan.trees->is_multi_step),
       fmt::arg("has_routes", plan.has_routes), fmt::arg("reads_given", any_reads_given),
       fmt::arg("name", kKernelName));

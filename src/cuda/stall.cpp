@@ -9,7 +9,10 @@ namespace onekernel::cuda {
 std::string describe_stall(const Plan& whole, std::span<const int> stuck_tasks) {
   const auto earliest = std::ranges::min_element(stuck_tasks);
   const std::ptrdiff_t worker = earliest - stuck_tasks.begin();
-  if (*earliest == device::kBetweenSteps) return "the workers waited for each other at the end of a step";
+  if (*earliest == device::kBetweenSteps)
+    return whole.target.ranks > 1
+               ? "the ranks waited for each other between steps, so one may have failed or ended"
+               : "the workers waited for each other at the end of a step";
   int task = *earliest;
   int model = 0;
   for (; task >= count_of(whole.model(model).tasks); ++model) task -= count_of(whole.model(model).tasks);

@@ -183,6 +183,17 @@ int record_rows(const Plan& plan) {
   return static_cast<int>(ceil_div(words, kLanes));
 }
 
+int most_counters(const Plan& plan) {
+  int counters = kEventCounters;
+  for (int model = 0; model < plan.models(); ++model) {
+    const Plan& own = plan.model(model);
+    counters += static_cast<int>(std::ranges::count(own.events, HandOff::counted, &Event::hand_off)) +
+                2 * count_of(own.program.stages);
+  }
+  require(plan.target.ranks == 1 || counters < 1 << 16, "the model has too many stages for several GPUs");
+  return counters;
+}
+
 Tables make_tables(const Plan& plan, const MemoryMap& map, int rows) {
   Tables tables;
   for (int model = 0; model < plan.models(); ++model) TableMaker(plan, model, map, rows, tables).run();

@@ -27,4 +27,7 @@ int record_rows(const Plan& plan);
 // one's.
 Tables make_tables(const Plan& plan, const MemoryMap& map, int rows);
 
+// That either kernel's tables have.
+int most_counters(const Plan& plan);
+
 }  // namespace onekernel::cuda

@@ -23,6 +23,7 @@ std::vector<unsigned long long> stage_records(const Plan& plan, char* memory, ch
   for (const auto& [index, only_cache] : plan.wide.stages) {
     const Stage& stage = program.stages[index];
     record[kStageBody] = stage.body;
+    record[kStageSends] = program.bodies[stage.body].ranks > 1 ? 1 : 0;
     if (!only_cache) record[kStageOutput] = address(stage.output);
     if (stage.cache >= 0) record[kStageCache] = address(stage.cache);
     // These two meet once more, when their inputs are staged.
@@ -75,14 +76,15 @@ WideLauncher::WideLauncher(const Context& context, const Stream& stream, const P
   *arguments_.failed = 0;
 }
 
-void WideLauncher::launch(int first_position, std::span<const int> ids, std::span<const int> pages,
-                          int given) {
+void WideLauncher::launch(int first_position, std::span<const int> ids, std::span<const int> pages, int given,
+                          const device::Ranks& ranks) {
   stream_.upload(ids_.data(), std::as_bytes(ids));
   stream_.upload(pages_.data(), std::as_bytes(pages));
   stream_.fill(arguments_.meetings, 0, sizeof(device::Counter));
   arguments_.width = count_of(ids);
   arguments_.first_position = first_position;
   arguments_.given = given;
+  arguments_.ranks = ranks;
   void* argument = &arguments_;
   stream_.launch_cooperative(function_, workers_, device::kBlockThreads, &argument);
 }

@@ -19,7 +19,8 @@ class WideLauncher {
                char* memory, char* workspace, std::int64_t positions, std::chrono::nanoseconds wait_limit);
 
   // `ids` and `pages` must stay as they are until the stream is idle.
-  void launch(int first_position, std::span<const int> ids, std::span<const int> pages, int given);
+  void launch(int first_position, std::span<const int> ids, std::span<const int> pages, int given,
+              const device::Ranks& ranks = {});
   // Once the stream is idle: whether a launch has given up since this was last asked.
   [[nodiscard]] bool take_failure() const { return std::exchange(*arguments_.failed, 0) != 0; }
 

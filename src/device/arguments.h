@@ -140,6 +140,15 @@ struct TreeArguments {
   char* carried;  // or null
 };
 
+// All ranks have the same plan, so a tensor or a counter is as far into each one's allocation.
+struct Ranks {
+  int own;
+  unsigned launch;    // counted alike on all
+  unsigned delay_ns;  // for experiments: before each result is sent
+  unsigned long long* roll;
+  long long distances[kMaxRanks];  // from this rank's allocation to each one's
+};
+
 struct Arguments {
   char* memory;
   ModelArguments models[kMaxModels];
@@ -168,6 +177,8 @@ struct Arguments {
   // In mapped host memory.
   Mail mail;
   int* stuck_tasks;  // after a failure, where each worker was
+
+  Ranks ranks;
 };
 
 // A block of the plain read has so many threads, each of which reads so many times 16 bytes.

@@ -31,7 +31,10 @@ class Conductor {
     sync_task_threads();
     const auto wait = [&] {
       wait_for_choices();
-      return load_relaxed(&arguments_.counters[kFailed].value) != 0;
+      const bool failed = load_system(&arguments_.counters[kFailed].value) != 0;
+      // It may have been another rank's watchdog.
+      if (Kernel::kRanks > 1 && failed) store_system(&arguments_.mail.box->failed, 1);
+      return failed;
     };
     if constexpr (Kernel::kHasTrees) {
       run_with_trees(width, wait);
@@ -70,7 +73,7 @@ class Conductor {
     for_own_rows(next.width, [&](int row, int /*i*/) {
       if (next.id[row] == kNoToken)
         next.id[row] =
-            static_cast<int>(load_from_host(arguments_.mail.tokens_of(next.seat[row]) + next.position[row]));
+            static_cast<int>(load_system(arguments_.mail.tokens_of(next.seat[row]) + next.position[row]));
     });
     __syncwarp();
     send(shared_.must_end);
@@ -123,7 +126,8 @@ class Conductor {
     StepMaker(crew, loop, decoding, reading, shared_.next).run();
     if (thread_.warp != 0) return;
 
-    copy_branches(*given.branches, shared_.next, thread_.lane);
+    for_copies<Kernel::kRanks>(arguments_.ranks, given.branches,
+                               [&](Branches* to) { copy_branches(*to, shared_.next, thread_.lane); });
     // A launch is the way out of a promise that cannot be kept.
     send(shared_.must_end || (decoding | reading) != 0);
     for_own_rows(failed ? 0 : choices, [&](int row, int /*i*/) {
@@ -133,8 +137,8 @@ class Conductor {
         atomicAdd(&arguments_.histories[1LL * outcome.seat * Kernel::kVocabulary + outcome.token].uses, 1);
     });
     if (shared_.next.width > 0 || thread_.lane != 0) return;
-    store_to_host(&arguments_.mail.box->verify_ns, round.verify_ns);
-    store_to_host(&arguments_.mail.box->verifies, round.verifies);
+    store_system(&arguments_.mail.box->verify_ns, round.verify_ns);
+    store_system(&arguments_.mail.box->verifies, round.verifies);
   }
 
   // A warp's lanes take the rows in turn.
@@ -199,12 +203,12 @@ class Conductor {
 
   // For the first warp. If the step is empty, `has_more` says that the host should launch again.
   __device__ __forceinline__ void send(bool has_more) const {
-    send_step<kRows>(arguments_, thread_.lane, shared_.next, batch_.reports);
+    send_step<Kernel>(arguments_, thread_.lane, shared_.next, batch_.reports);
     if (shared_.next.width > 0 || thread_.lane != 0) return;
     Mailbox& box = *arguments_.mail.box;
-    store_to_host(reinterpret_cast<int*>(&box.version_seen),
-                  static_cast<int>(batch_.version | (has_more ? HostState::kHalt : 0)));
-    store_to_host(&box.steps, control().steps_done);
+    store_system(reinterpret_cast<int*>(&box.version_seen),
+                 static_cast<int>(batch_.version | (has_more ? HostState::kHalt : 0)));
+    store_system(&box.steps, control().steps_done);
   }
 
   const Arguments& arguments_;

@@ -20,6 +20,7 @@ enum class Access : unsigned char {
   constant,  // a weight
   counted,   // an activation that was complete before the task began
   polled,
+  sent,  // polled, and written by other ranks too
 };
 
 // One read's N numbers, in a formula of kColumns. Runs of kRun columns are neighbours in memory, and aligned.
@@ -34,6 +35,8 @@ class Fetched {
     for (int i = 0; i < kLoads; ++i) {
       if constexpr (kAccess == Access::constant) {
         load_constant<kBytes>(words_[i], address(i * kPerLoad));
+      } else if constexpr (kAccess == Access::sent) {
+        load_system<kBytes>(words_[i], address(i * kPerLoad));
       } else {
         load_relaxed_if<kBytes>(wanted, words_[i], address(i * kPerLoad));
       }
@@ -41,7 +44,7 @@ class Fetched {
   }
 
   [[nodiscard]] __device__ bool missing() const {
-    if constexpr (kAccess != Access::polled) return false;
+    if constexpr (kAccess != Access::polled && kAccess != Access::sent) return false;
     unsigned largest = 0;
 #pragma unroll
     for (int i = 0; i < kLoads * kWords; ++i) largest = max(largest, words_[i / kWords][i % kWords]);

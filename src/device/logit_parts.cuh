@@ -83,8 +83,8 @@ class LogitPart {
     unsigned allowed = ~0U;
     bool has_mask = true;
     if (sampling.masked != 0) {
-      has_mask = acquire_from_host(&arguments_.mail.box->mask_position[seat]) == step.position[row_];
-      allowed = load_from_host(arguments_.mail.mask_of(seat) + first_ / 32) >> first_ % 32;
+      has_mask = acquire_system(&arguments_.mail.box->mask_position[seat]) == step.position[row_];
+      allowed = load_system(arguments_.mail.mask_of(seat) + first_ / 32) >> first_ % 32;
     }
     const bool draws = sampling.temperature > 0;
     const float scale = draws ? __fdividef(1, sampling.temperature) : 1;

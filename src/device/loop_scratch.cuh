@@ -39,7 +39,7 @@ __device__ inline void copy_state(T& to, const T& from, const Thread& thread) {
 }
 
 __device__ inline void report(const Arguments& arguments, unsigned index, const Outcome& outcome) {
-  store_to_host(arguments.mail.box->reports + index % kReports, outcome.word());
+  store_system(arguments.mail.box->reports + index % kReports, outcome.word());
 }
 
 // The task threads, as runtime/forest.h wants them.

@@ -2,6 +2,7 @@
 // waiting for it and reading it are one trip to L2.
 #pragma once
 
+#include "device/ranks.cuh"
 #include "device/shared.cuh"
 
 namespace onekernel::device {
@@ -39,9 +40,11 @@ __device__ inline unsigned long long* step_word(const Arguments& arguments, int 
 __device__ inline unsigned step_tag() { return 0x80 | (control().steps_done & 0x7F); }
 
 // For a whole warp. A width of 0 ends the launch. It releases all that the warp has seen.
-template <int kRows>
+template <class Kernel>
 __device__ inline void send_step(const Arguments& arguments, int lane, const Step& step,
                                  unsigned first_report) {
+  constexpr int kRows = Kernel::kRows;
+  if constexpr (Kernel::kRanks > 1) fence_system();
 #pragma unroll
   for (int first = 0; first < 2 * kRows; first += kLanes) {
     const int row = (first + lane) % kRows;
@@ -50,20 +53,27 @@ __device__ inline void send_step(const Arguments& arguments, int lane, const Ste
     const unsigned rest =
         has_id ? step.seat[row] | static_cast<unsigned>(step.purpose[row]) << 8 : first_report % kReports;
     const unsigned high = step_tag() << 24 | step.width << 16 | rest;
-    store_release(step_word(arguments, first + lane), static_cast<unsigned long long>(high) << 32 | low);
+    const unsigned long long word = static_cast<unsigned long long>(high) << 32 | low;
+    for_copies<Kernel::kRanks>(arguments.ranks, step_word(arguments, first + lane),
+                               [&](unsigned long long* to) {
+                                 Kernel::kRanks > 1 ? store_system(to, word) : store_release(to, word);
+                               });
   }
 }
 
 // For a whole warp.
-template <int kRows>
+template <class Kernel>
 __device__ inline void receive_step(const Arguments& arguments, int lane) {
+  constexpr int kRows = Kernel::kRows;
   Control& shared = control();
   const unsigned tag = step_tag();
   bool has_come = true;
 #pragma unroll
   for (int first = 0; first < 2 * kRows; first += kLanes) {
     unsigned long long word = 0;
-    wait_until([&] { return (word = load_acquire(step_word(arguments, first + lane))) >> 56 == tag; });
+    const unsigned long long* from = step_word(arguments, first + lane);
+    wait_until(
+        [&] { return (word = Kernel::kRanks > 1 ? acquire_system(from) : load_acquire(from)) >> 56 == tag; });
     has_come &= __all_sync(kAllLanes, word >> 56 == tag) != 0;
     const int width = has_come ? static_cast<int>(word >> 48 & 0xFF) : 0;
     // A task also looks up rows for the tokens that the step lacks.

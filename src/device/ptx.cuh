@@ -150,40 +150,63 @@ __device__ inline unsigned long long load_acquire(const unsigned long long* from
   return word;
 }
 
-// ---- Mapped host memory ----
+// ---- Memory that the host or another GPU uses too ----
 
 // A word at a time, with no ordering.
-__device__ inline unsigned load_from_host(const void* from) {
+__device__ inline unsigned load_system(const void* from) {
   unsigned word;
   asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
 }
-__device__ inline unsigned long long load_both_from_host(const void* from) {
+__device__ inline unsigned long long load_both_system(const void* from) {
   unsigned long long word;
   asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
   return word;
 }
-__device__ inline void store_to_host(int* to, int word) {
+// Each word is a read of its own.
+template <int kBytes>
+__device__ inline void load_system(unsigned* to, const void* from) {
+  if constexpr (kBytes == 2) {
+    asm volatile("ld.relaxed.sys.global.u16 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");
+  } else if constexpr (kBytes == 4) {
+    to[0] = load_system(from);
+  } else if constexpr (kBytes == 8) {
+    asm volatile("ld.relaxed.sys.global.v2.u32 {%0,%1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "l"(from)
+                 : "memory");
+  } else {
+    static_assert(kBytes == 16);
+    asm volatile("ld.relaxed.sys.global.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(from)
+                 : "memory");
+  }
+}
+__device__ inline void store_pair_system(void* to, unsigned first, unsigned second) {
+  asm volatile("st.relaxed.sys.global.v2.u32 [%0], {%1,%2};" ::"l"(to), "r"(first), "r"(second) : "memory");
+}
+__device__ inline void store_system(int* to, int word) {
   asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
-__device__ inline void store_to_host(unsigned long long* to, unsigned long long word) {
+__device__ inline void store_system(unsigned long long* to, unsigned long long word) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
 }
 
-// Later reads see all that the host wrote before it released this word.
-__device__ inline int acquire_from_host(const int* from) {
+// Later reads see all that was written before the release of this word.
+__device__ inline int acquire_system(const int* from) {
   int word;
   asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
 }
-__device__ inline unsigned long long acquire_from_host(const unsigned long long* from) {
+__device__ inline unsigned long long acquire_system(const unsigned long long* from) {
   unsigned long long word;
   asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
   return word;
 }
 
-// The host sees this thread's earlier writes before any that follow from its later ones.
-__device__ inline void fence_for_host() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+// Everyone sees this thread's earlier writes before any that follow from its later ones.
+__device__ inline void fence_system() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
 // ---- Barriers in shared memory, and bulk copies ----
 

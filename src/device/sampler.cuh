@@ -20,9 +20,8 @@ class RowSampler {
 
   __device__ __forceinline__ void run() const {
     const bool is_given = control().step.purpose[row_] == Purpose::score;
-    const int token = is_given
-                          ? static_cast<int>(load_from_host(arguments_.mail.tokens_of(seat_) + position_ + 1))
-                          : choose();
+    const int token =
+        is_given ? static_cast<int>(load_system(arguments_.mail.tokens_of(seat_) + position_ + 1)) : choose();
     if (thread_.index == 0) {
       arguments_.samples[row_] = token;
       // In a tree, the conductor counts those that are accepted.
@@ -88,16 +87,16 @@ class RowSampler {
     Scores& scores = arguments_.mail.box->scores[(control().first_report + row_) % kReports];
     if (!search.is_finite()) count = 0;
     if (thread_.index == 0) {
-      store_to_host(reinterpret_cast<int*>(&scores.of_token), logprob(raw.values[token]));
-      store_to_host(&scores.count, count);
+      store_system(reinterpret_cast<int*>(&scores.of_token), logprob(raw.values[token]));
+      store_system(&scores.count, count);
     }
     if (count > 0)
       search.for_likeliest(count, [&](int index, int id, float logit) {
-        store_to_host(&scores.likeliest[index].id, id);
-        store_to_host(reinterpret_cast<int*>(&scores.likeliest[index].value), logprob(logit));
+        store_system(&scores.likeliest[index].id, id);
+        store_system(reinterpret_cast<int*>(&scores.likeliest[index].value), logprob(logit));
       });
     // The row's report tells the host that these are there.
-    fence_for_host();
+    fence_system();
   }
 
   const Arguments& arguments_;

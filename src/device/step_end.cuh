@@ -1,5 +1,5 @@
 // From the end of one step to the start of the next: the workers meet, sample if a row needs it, and receive
-// the step that the conductor makes.
+// the step that the conductor makes. Only rank 0 samples and has a conductor.
 #pragma once
 
 #include "device/conductor.cuh"
@@ -17,18 +17,18 @@ class StepEnd {
   __device__ StepEnd(const Arguments& arguments, int steps_done)
       : arguments_(arguments),
         steps_done_(steps_done),
-        sampled_(steps_done > 0 ? sampled_rows<Kernel>(thread_) : 0) {}
+        sampled_(steps_done > 0 && is_first_rank() ? sampled_rows<Kernel>(thread_) : 0) {}
 
   __device__ __forceinline__ void run() const {
     if (steps_done_ > 0) finish_step();
-    if (blockIdx.x == 0)
-      Conductor<Kernel>(arguments_, thread_).run([&] {
-        wait_for_count(arguments_.counters[sampled_ != 0 ? kRowsSampled : kArrivals],
-                       sampled_ != 0 ? control().rows_sampled : steps_done_ * gridDim.x);
-      });
+    if (blockIdx.x == 0 && is_first_rank()) {
+      Conductor<Kernel>(arguments_, thread_).run([&] { wait_for_step(); });
+    } else if (blockIdx.x == 0 && thread_.warp == 0) {
+      wait_for_step();
+    }
     // This makes all of the last step visible.
     if (thread_.warp == 0) {
-      receive_step<Kernel::kRows>(arguments_, thread_.lane);
+      receive_step<Kernel>(arguments_, thread_.lane);
       if constexpr (Kernel::kHasTrees) receive_branches<Kernel>(arguments_, thread_.lane);
     }
     sync_task_threads();
@@ -36,6 +36,18 @@ class StepEnd {
   }
 
  private:
+  [[nodiscard]] __device__ bool is_first_rank() const {
+    return Kernel::kRanks == 1 || arguments_.ranks.own == 0;
+  }
+
+  // For a rank's first warp. Before the first step, it shows that every rank has reset its memory.
+  __device__ __forceinline__ void wait_for_step() const {
+    wait_for_count(arguments_.counters[sampled_ != 0 ? kRowsSampled : kArrivals],
+                   sampled_ != 0 ? control().rows_sampled : steps_done_ * gridDim.x);
+    if constexpr (Kernel::kRanks > 1)
+      meet_ranks<Kernel::kRanks>(arguments_, thread_.lane, 0, is_first_rank());
+  }
+
   // Of the step that has ended.
   __device__ static int model() { return Kernel::kModels > 1 ? control().step.model : 0; }
 

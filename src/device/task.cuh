@@ -3,12 +3,13 @@
 // A generated body has
 //   Operator, Output (a dtype), kPolled, AnchorType, kModel, kHasTrees, kRows (of a step) and kMostColumns
 //   (of any of its tasks); kMembers, of each team, and kExchanges, if its operator has memory for that;
-//   kStagesInput, if all tasks of a matmul are a team that first evaluates its input; kIsRouted; Operands, a
-//   pointer for each, made from a Record, and if it is routed, the `expert`; the formulas Prologue0,
-//   Prologue1, ... and Epilogue.
+//   kStagesInput, if all tasks of a matmul are a team that first evaluates its input; kIsRouted; kRanks, that
+//   its output goes to; Operands, a pointer for each, made from a Record, and if it is routed, the `expert`;
+//   the formulas Prologue0, Prologue1, ... and Epilogue.
 #pragma once
 
 #include "device/formula.cuh"
+#include "device/ranks.cuh"
 
 namespace onekernel::device {
 
@@ -125,19 +126,22 @@ struct Task {
     if constexpr (Body::kExchanges) exchange = binder.template bind<float>(kExchangeWord, false);
   }
 
-  __device__ static int index_of(int token, int column) {
-    return static_cast<int>(activation_index(Body::kRows, token, column, kColumns));
+  // In the part of the output that a rank writes.
+  __device__ static int index_of(int token, int column, int rank) {
+    constexpr int kPitch = static_cast<int>(row_pitch(kColumns));
+    return static_cast<int>(
+        activation_index(Body::kRows, token, rank * kPitch + column, Body::kRanks * kPitch));
   }
 
   // One column of a 32-bit output.
-  __device__ void store(int token, int column, float value) const {
-    store_relaxed(output + index_of(token, column), Output::word(value));
-  }
+  __device__ void store(int token, int column, float value) const { put(token, column, Output::word(value)); }
 
   // Two columns from an even one. Past an odd row's end is padding.
   __device__ void store(int token, int column, float first, float second) const {
     if constexpr (sizeof(Output) == 2) {
-      store_relaxed(output + index_of(token, column), Output::word(first, second));
+      put(token, column, Output::word(first, second));
+    } else if constexpr (Body::kRanks > 1) {
+      put(token, column, Output::word(first), Output::word(second));
     } else {
       store(token, column, first);
       store(token, column + 1, second);
@@ -146,17 +150,30 @@ struct Task {
 
   // Likewise four.
   __device__ void store(int token, int column, float4 values) const {
-    Output* to = output + index_of(token, column);
     if constexpr (sizeof(Output) == 2) {
-      store_pair(to, Output::word(values.x, values.y), Output::word(values.z, values.w));
+      put(token, column, Output::word(values.x, values.y), Output::word(values.z, values.w));
     } else {
-      store_pair(to, Output::word(values.x), Output::word(values.y));
-      store_pair(to + 2, Output::word(values.z), Output::word(values.w));
+      put(token, column, Output::word(values.x), Output::word(values.y));
+      put(token, column + 2, Output::word(values.z), Output::word(values.w));
     }
   }
 
-  // Marks the twin as not yet written for the next step, in the rows that the last step wrote. The steps'
-  // ends order this after that step's reads and before the next one's.
+  // One word or two.
+  template <class... Words>
+  __device__ __forceinline__ void put(int token, int column, Words... words) const {
+    if constexpr (Body::kRanks > 1) delay_link(arguments.ranks);
+    Output* own = output + index_of(token, column, Body::kRanks > 1 ? arguments.ranks.own : 0);
+    for_copies<Body::kRanks>(arguments.ranks, own, [&](Output* to) {
+      if constexpr (Body::kRanks == 1 && sizeof...(words) == 1) store_relaxed(to, words...);
+      if constexpr (Body::kRanks == 1 && sizeof...(words) == 2) store_pair(to, words...);
+      if constexpr (Body::kRanks > 1 && sizeof...(words) == 1)
+        store_system(reinterpret_cast<int*>(to), static_cast<int>(words)...);
+      if constexpr (Body::kRanks > 1 && sizeof...(words) == 2) store_pair_system(to, words...);
+    });
+  }
+
+  // Marks the twin as not yet written for the next step, in the rows that the last step wrote, and in every
+  // rank's part. The steps' ends order this after that step's reads and before the next one's.
   __device__ void clear_twin(int steps_done, int from, int to) const {
     constexpr int kPerWord = 4 / sizeof(Output);
     char* twin = reinterpret_cast<char*>(output) +
@@ -167,7 +184,9 @@ struct Task {
          token += kWarps)
 #pragma unroll 1
       for (int column = from + thread.lane * kPerWord; column < to; column += kLanes * kPerWord)
-        store_relaxed(reinterpret_cast<Output*>(twin) + index_of(token, column), kUnwritten);
+#pragma unroll
+        for (int rank = 0; rank < Body::kRanks; ++rank)
+          store_relaxed(reinterpret_cast<Output*>(twin) + index_of(token, column, rank), kUnwritten);
   }
 
   // In the batch kernel, attention does that itself, once its first pages are on their way.
@@ -184,11 +203,34 @@ struct Task {
 
 __device__ inline int step_width() { return control().step.width; }
 
+// For a whole warp, once this rank has done what the call is for.
+template <int kRanks>
+__device__ __forceinline__ void meet_ranks(const Arguments& arguments, int lane, int call,
+                                           bool waits = true) {
+  const RollCall roll(arguments.ranks, control().steps_done, call);
+  if (!__any_sync(kAllLanes, control().given_up)) roll.answer<kRanks>(lane);
+  if (waits) wait_until([&] { return roll.has_answer<kRanks>(lane); });
+}
+
+// In the batch kernel, the first task of a stage that sends its output ends last, once all ranks' have
+// arrived.
+template <class Body, class AnyBinder>
+__device__ __forceinline__ void end_sending_stage(const AnyBinder& binder) {
+  sync_task_threads();
+  if (binder.thread.warp != 0) return;
+  const Link end = binder.arguments.links[binder.record[kLinksWord] + binder.record[kWaitsWord]];
+  wait_for_count(binder.arguments.counters[end.counter],
+                 end.producers * (control().runs[Body::kModel] + 1U) - 1);
+  meet_ranks<Body::kRanks>(binder.arguments, binder.thread.lane, static_cast<int>(end.counter));
+}
+
 template <class Body, class AnyBinder, class Ring>
 __device__ __forceinline__ void run_task(AnyBinder binder, Ring& ring) {
   binder.model = Body::kModel;
   const Task<Body> task(binder);
   Body::Operator::run(task, ring);
+  if constexpr (Body::kRanks > 1 && Body::kRows == kBatchWidth)
+    if (task.begin == 0) end_sending_stage<Body>(binder);
   const auto steps_done = [&] { return Body::kHasTrees ? control().runs[Body::kModel] : binder.steps_done; };
   if constexpr (Body::kPolled && Body::kIsRouted) {
     const auto begin_of = [&](int member) {

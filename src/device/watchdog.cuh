@@ -1,6 +1,7 @@
 // One thread of each worker watches the others, so that their waits need no clock and no failure path.
 #pragma once
 
+#include "device/ranks.cuh"
 #include "device/shared.cuh"
 
 namespace onekernel::device {
@@ -20,19 +21,22 @@ __device__ inline int earliest_task() {
 
 // So that the token loop never waits for the bus unless there is news.
 __device__ inline void look_at_mailbox(const Arguments& arguments) {
-  control().host = load_both_from_host(&arguments.mail.box->host);
+  control().host = load_both_system(&arguments.mail.box->host);
 }
 
+template <int kRanks>
 __device__ inline void give_up(const Arguments& arguments, int task) {
-  store_relaxed(&arguments.counters[kFailed].value, 1);
-  store_to_host(&arguments.mail.box->failed, 1);
-  store_to_host(arguments.stuck_tasks + blockIdx.x, task);
+  for_copies<kRanks>(arguments.ranks, reinterpret_cast<int*>(&arguments.counters[kFailed].value),
+                     [](int* to) { store_system(to, 1); });
+  store_system(&arguments.mail.box->failed, 1);
+  store_system(arguments.stuck_tasks + blockIdx.x, task);
   // Garbage from this worker would free the others, so let them note where they are first.
   for (const long long since = nanoseconds(); nanoseconds() - since < kLongestGapNs;)
     __nanosleep(kWatchIntervalNs);
   control().given_up = 1;
 }
 
+template <int kRanks>
 __device__ inline void watch(const Arguments& arguments) {
   int task = -1;
   int steps = -1;
@@ -47,8 +51,8 @@ __device__ inline void watch(const Arguments& arguments) {
     task = task_now;
     steps = steps_now;
     if (stalled > arguments.wait_limit_ns ||
-        (stalled > kSuspiciousNs && load_relaxed(&arguments.counters[kFailed].value) != 0))
-      return give_up(arguments, task);
+        (stalled > kSuspiciousNs && load_system(&arguments.counters[kFailed].value) != 0))
+      return give_up<kRanks>(arguments, task);
   }
 }
 

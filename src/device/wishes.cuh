@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/loop_scratch.cuh"
+#include "device/ranks.cuh"
 
 namespace onekernel::device {
 
@@ -17,7 +18,7 @@ class Wishes {
 
   __device__ __forceinline__ void take() {
     if (thread_.index < kMaxSeats) {
-      const unsigned long long word = acquire_from_host(
+      const unsigned long long word = acquire_system(
           reinterpret_cast<const unsigned long long*>(arguments_.mail.box->wishes + thread_.index));
       shared_.wishes[thread_.index] = {static_cast<int>(word & 0xFFFFFFFFU), static_cast<int>(word >> 32)};
     }
@@ -38,6 +39,12 @@ class Wishes {
   }
 
  private:
+  // The next step releases it.
+  template <class Word>
+  __device__ void tell_ranks(Word* own, Word word) const {
+    for_copies<Kernel::kRanks>(arguments_.ranks, own, [&](Word* to) { *to = word; });
+  }
+
   // Brings over what a new sequence, or one with more pages, needs.
   __device__ __forceinline__ void equip(int seat) {
     const Mail& mail = arguments_.mail;
@@ -45,13 +52,13 @@ class Wishes {
     const bool is_new = wish.serial != batch_.seats[seat].serial;
     const int had = is_new ? 0 : batch_.seats[seat].limit / kPagePositions;
     if (is_new && thread_.index < sizeof(Sequence) / 4)
-      reinterpret_cast<unsigned*>(arguments_.sequences + seat)[thread_.index] =
-          reinterpret_cast<unsigned*>(&shared_.entering)[thread_.index] =
-              load_from_host(reinterpret_cast<const unsigned*>(mail.box->sequences + seat) + thread_.index);
+      tell_ranks(reinterpret_cast<unsigned*>(arguments_.sequences + seat) + thread_.index,
+                 reinterpret_cast<unsigned*>(&shared_.entering)[thread_.index] = load_system(
+                     reinterpret_cast<const unsigned*>(mail.box->sequences + seat) + thread_.index));
 #pragma unroll 1
     for (int page = had + thread_.index; page < wish.limit / kPagePositions; page += kTaskThreads)
-      arguments_.pages[mail.pages_at(seat) + page] =
-          static_cast<int>(load_from_host(mail.pages + mail.pages_at(seat) + page));
+      tell_ranks(arguments_.pages + mail.pages_at(seat) + page,
+                 static_cast<int>(load_system(mail.pages + mail.pages_at(seat) + page)));
     if (!is_new) return;
     sync_task_threads();
     if (thread_.index == 0) {
@@ -75,7 +82,7 @@ class Wishes {
       const auto position = [&](int i) { return min(first + i * kTaskThreads, sequence.given - 1); };
       unsigned ids[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) ids[i] = load_from_host(from + position(i));
+      for (int i = 0; i < kAtOnce; ++i) ids[i] = load_system(from + position(i));
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) to[position(i)] = static_cast<int>(ids[i]);
     }
@@ -88,13 +95,13 @@ class Wishes {
     sync_task_threads();
 #pragma unroll 1
     for (int position = thread_.index; position < sequence.given; position += kTaskThreads) {
-      unsigned* uses = &history[load_from_host(arguments_.mail.tokens_of(seat) + position)].uses;
+      unsigned* uses = &history[load_system(arguments_.mail.tokens_of(seat) + position)].uses;
       position < sequence.prompt_length ? atomicOr(uses, History::kInPrompt) : atomicAdd(uses, 1);
     }
 #pragma unroll 1
     for (int i = thread_.index; i < sequence.sampling.biases; i += kTaskThreads) {
       const Bias* bias = arguments_.mail.biases_of(seat) + i;
-      history[load_from_host(&bias->id)].bias = __uint_as_float(load_from_host(&bias->value));
+      history[load_system(&bias->id)].bias = __uint_as_float(load_system(&bias->value));
     }
   }
 

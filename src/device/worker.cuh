@@ -2,7 +2,7 @@
 //
 // A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kHasScout, kScratchBytes,
 // kRecordRows and dispatch(), which runs a body by number; and of its logits, kVocabulary (0 if it has none),
-// and Logit; and kModels, kHasTrees, kIsMultiStep, kHasRoutes and kReadsGiven.
+// and Logit; and kRanks, kModels, kHasTrees, kIsMultiStep, kHasRoutes and kReadsGiven.
 #pragma once
 
 #include "device/feeder.cuh"
@@ -107,7 +107,7 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     if (threadIdx.x % kLanes != 0) return;
     const bool has_loads = Kernel::kModels > 1 || lists.loads > 0;
     if (role < kFeeders && has_loads) feed_ring<Kernel>(arguments, lists, kFeeders == 1 ? 0 : role);
-    if (role == kFeeders) watch(arguments);
+    if (role == kFeeders) watch<Kernel::kRanks>(arguments);
     if constexpr (Kernel::kHasScout)
       if (role == kFeeders + 1 && has_loads) scout<Kernel>(arguments, lists);
   }

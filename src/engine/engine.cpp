@@ -13,6 +13,9 @@
 namespace onekernel {
 namespace {
 
+// How long a kernel waits for a rank whose process may have died.
+constexpr std::chrono::seconds kWaitForProcess{5};
+
 // For a graph that names no weights.
 class NoWeights : public WeightSource {
   void read(const std::string& name, std::int64_t /*first*/, DType /*dtype*/,
@@ -21,27 +24,59 @@ class NoWeights : public WeightSource {
   }
 };
 
-std::unique_ptr<Backend> make_backend(const Placement& placement, const EngineOptions& options) {
-  const NoWeights none;
+Weights weights_of(const Placement& placement) {
+  static const NoWeights none;
   Weights weights(placement.model.weights ? *placement.model.weights : none);
   for (const Draft& draft : placement.drafts) weights.add(*draft.model.weights);
-  const LoadProgress progress = [&](std::int64_t done, std::int64_t total) {
+  return weights;
+}
+
+LoadProgress progress_of(const EngineOptions& options) {
+  return [&](std::int64_t done, std::int64_t total) {
     if (options.on_progress) options.on_progress(Phase::load, done, total);
   };
-  const Capacity capacity = capacity_of(placement.limits);
-  if (!placement.plan->target.is_gpu())
-    return cpu::make_backend(placement.plan, weights, {.capacity = capacity}, progress);
-  return cuda::make_backend(placement.plan, kernel_for(*placement.plan, options), weights,
-                            {.capacity = capacity}, progress);
+}
+
+cuda::Options gpu_options(const Placement& placement) {
+  cuda::Options options{.capacity = capacity_of(placement.limits),
+                        .ranks = placement.ranks,
+                        .link_delay = std::chrono::nanoseconds(placement.tuning.link_delay_ns)};
+  if (placement.ranks.group) options.wait_limit = kWaitForProcess;
+  return options;
+}
+
+std::unique_ptr<Backend> make_backend(const Placement& placement, const EngineOptions& options) {
+  if (placement.plan->target.is_gpu())
+    return cuda::make_backend(placement.plan, kernel_for(*placement.plan, options), weights_of(placement),
+                              gpu_options(placement), progress_of(options));
+  return cpu::make_backend(placement.plan, weights_of(placement),
+                           {.capacity = capacity_of(placement.limits),
+                            .link_delay = std::chrono::nanoseconds(placement.tuning.link_delay_ns)},
+                           progress_of(options));
+}
+
+// Gives the plan the pages that each rank has room for.
+PoolSize fit_pool(Placement& placement, const EngineOptions& options) {
+  const Target& target = placement.plan->target;
+  std::optional<std::int64_t> free =
+      target.is_gpu() ? cuda::free_bytes(placement.ranks, target.ranks) : cpu::available_memory();
+  if (free && !target.is_gpu()) *free /= target.ranks;
+  const PoolSize pool = size_pool(placement, options, free);
+  if (pool.pages != placement.plan->layout.pages)
+    placement.plan = std::make_shared<const Plan>(with_pages(*placement.plan, pool.pages, placement.tuning));
+  return pool;
 }
 
 }  // namespace
 
+void EngineInternals::follow(Placement placement, const EngineOptions& options) {
+  fit_pool(placement, options);
+  cuda::follow(*placement.plan, kernel_for(*placement.plan, options), weights_of(placement),
+               gpu_options(placement), progress_of(options));
+}
+
 Engine EngineInternals::start(Placement placement, const EngineOptions& options) {
-  const bool is_gpu = placement.plan->target.is_gpu();
-  const PoolSize pool = size_pool(placement, options, is_gpu ? cuda::free_bytes() : cpu::available_memory());
-  if (pool.pages != placement.plan->layout.pages)
-    placement.plan = std::make_shared<const Plan>(with_pages(*placement.plan, pool.pages, placement.tuning));
+  const PoolSize pool = fit_pool(placement, options);
   Engine engine = start(placement, options, make_backend(placement, options), pool);
   // Last, so that a refusal is not preceded by news of a device that never ran.
   if (options.on_notice)

@@ -43,6 +43,13 @@ int cpu_threads(const EngineOptions& options) {
   return *options.threads;
 }
 
+bool has_virtual_ranks() {
+  const std::string value = path_in("ONEKERNEL_VIRTUAL_RANKS");
+  require(value.empty() || value == "0" || value == "1",
+          "ONEKERNEL_VIRTUAL_RANKS is {:?}, but must be 0 or 1", value);
+  return value == "1";
+}
+
 std::filesystem::path cache_dir(const EngineOptions& options) {
   if (!options.cache_dir.empty()) return options.cache_dir;
   if (auto own = path_in("ONEKERNEL_CACHE_DIR"); !own.empty()) return own;

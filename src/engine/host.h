@@ -23,4 +23,7 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+// Whether ONEKERNEL_VIRTUAL_RANKS has all ranks share the first GPU.
+bool has_virtual_ranks();
+
 }  // namespace onekernel

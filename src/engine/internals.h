@@ -27,6 +27,9 @@ struct EngineInternals {
   // An engine with a tuning of one's own is start(place(source_of(model, options), options, tuning),
   // options).
   static Engine start(Placement placement, const EngineOptions& options);
+  // In its place, if the placement's group gives this process another rank than 0. It returns when that
+  // engine is gone.
+  static void follow(Placement placement, const EngineOptions& options);
   // With a back end of one's own, which has capacity_of(placement.limits).
   static Engine start(const Placement& placement, const EngineOptions& options,
                       std::unique_ptr<Backend> backend, PoolSize pool);

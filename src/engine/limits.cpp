@@ -36,6 +36,8 @@ std::int64_t limit_on(TokenField field, const Program& program) {
 }  // namespace
 
 Limits limits_of(const Model& model, const EngineOptions& options) {
+  require(options.tensor_parallel_size >= 1 && options.tensor_parallel_size <= kMaxRanks,
+          "tensor_parallel_size is {}, but must be 1 to {}", options.tensor_parallel_size, kMaxRanks);
   require(model.vocab_size >= 1 && model.max_positions >= 1,
           "the model has vocab_size {} and max_positions {}, but both must be at least 1", model.vocab_size,
           model.max_positions);

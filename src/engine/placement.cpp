@@ -11,13 +11,19 @@ namespace onekernel {
 namespace {
 
 Placement place_on_gpu(const ModelSource& source, const Model& native, const EngineOptions& options,
-                       const Tuning& tuning, const std::function<cuda::Gpu()>& find_gpu) {
-  require(options.dtype != DType::float32,
-          "float32 was asked for, and the GPU computes in bfloat16 or float16 only");
-  const cuda::Gpu gpu = find_gpu();
+                       const Tuning& tuning, cuda::Gpu gpu) {
+  std::vector<int> gpus;
+  if (const int ranks = options.tensor_parallel_size; ranks > 1 && has_virtual_ranks()) {
+    gpu.target.workers /= ranks;
+    gpu.name += fmt::format(", as {} virtual ranks", ranks);
+  } else if (ranks > 1) {
+    gpus = cuda::find_gpus(ranks);
+    gpu.name = fmt::format("{} x {}", ranks, gpu.name);
+  }
   Placement placement =
       place_on(gpu.target, native.dtype == DType::float32 ? source(DType::float16) : native, options, tuning);
   placement.device_name = gpu.name;
+  placement.ranks.gpus = std::move(gpus);
   if (options.device == Device::automatic)
     placement.notices.push_back(fmt::format("running on the GPU ({})", gpu.name));
   if (placement.model.dtype != native.dtype)
@@ -45,8 +51,10 @@ ModelSource source_of(const Model& model, const EngineOptions& options) {
   return [&](DType /*float32_becomes*/) { return model; };
 }
 
-Placement place_on(const Target& target, Model model, const EngineOptions& options, const Tuning& tuning) {
+Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning) {
   Limits limits = limits_of(model, options);
+  target.ranks = options.tensor_parallel_size;
+  if (!target.is_gpu()) target.workers = std::max(target.workers / target.ranks, 1);
   const std::int64_t pages = ceil_div(options.kv_cache_tokens.value_or(limits.max_model_len), kPagePositions);
   std::optional<TreeRules> rules = rules_for(options.speculation, target);
   std::vector<Draft> drafts = load_drafts(model, options);
@@ -64,19 +72,30 @@ Placement place_on(const Target& target, Model model, const EngineOptions& optio
 }
 
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning,
-                const std::function<cuda::Gpu()>& find_gpu) {
+                const std::function<cuda::Gpu()>& find_gpu, std::shared_ptr<cuda::RankGroup> group) {
   // What is wrong on any device is refused before the driver is touched.
   const int threads = cpu_threads(options);
   Model model = source(DType::float32);
   limits_of(model, options);
   rules_for(options.speculation, options.device == Device::cpu ? cpu_target(threads) : Target{});
 
+  require(!group || options.device != Device::cpu,
+          "on the CPU all ranks run in one process: start it without torchrun");
+
   std::string why_not_gpu;
   if (options.device != Device::cpu) {
+    bool insists = options.device == Device::cuda || group;
     try {
-      return place_on_gpu(source, model, options, tuning, find_gpu);
+      require(options.dtype != DType::float32,
+              "float32 was asked for, and the GPU computes in bfloat16 or float16 only");
+      const cuda::Gpu gpu = find_gpu();
+      // Whoever asks for several GPUs, and has one, does not want the CPU.
+      insists |= options.tensor_parallel_size > 1;
+      Placement placement = place_on_gpu(source, model, options, tuning, gpu);
+      placement.ranks.group = std::move(group);
+      return placement;
     } catch (const InputError& refusal) {
-      if (options.device == Device::cuda) throw;
+      if (insists) throw;
       why_not_gpu = refusal.what();
     }
   }
@@ -91,9 +110,10 @@ Placement place(const ModelSource& source, const EngineOptions& options, const T
 cuda::Kernel kernel_for(const Plan& plan, const EngineOptions& options) {
   const std::filesystem::path cache = cache_dir(options);
   if (options.on_progress) options.on_progress(Phase::compile, 0, 1);
-  // Whoever sizes the KV cache means it for several sequences.
+  // Whoever sizes the KV cache means it for several sequences. A rank cannot wait while another compiles.
   const bool expects_batches =
-      (options.max_num_seqs > kMaxWidth && (options.kv_cache_tokens || options.gpu_memory_utilization)) ||
+      (options.max_num_seqs > kMaxWidth &&
+       (options.kv_cache_tokens || options.gpu_memory_utilization || plan.target.ranks > 1)) ||
       (plan.trees && plan.trees->nodes > kMaxWidth);
   cuda::Kernel kernel = cuda::build_kernel(plan, cache, options.on_notice, expects_batches);
   if (options.on_progress) options.on_progress(Phase::compile, 1, 1);

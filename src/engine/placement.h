@@ -27,15 +27,16 @@ struct Placement {
   std::string device_name;
   std::vector<std::string> notices;  // choices that were made for the user
   std::vector<Draft> drafts;
+  cuda::Ranks ranks;
 };
 
-// For a given target.
-Placement place_on(const Target& target, Model model, const EngineOptions& options,
-                   const Tuning& tuning = {});
+// For a given target, of which each rank has one. They share a CPU's workers.
+Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning = {});
 
-// For the device that the options ask for.
+// For the device that the options ask for. With a group, this process runs one rank.
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning = {},
-                const std::function<cuda::Gpu()>& find_gpu = cuda::find_gpu);
+                const std::function<cuda::Gpu()>& find_gpu = cuda::find_gpu,
+                std::shared_ptr<cuda::RankGroup> group = nullptr);
 
 // Compiles a GPU's plan with the options' cache and callbacks.
 cuda::Kernel kernel_for(const Plan& plan, const EngineOptions& options);

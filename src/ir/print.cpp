@@ -34,9 +34,9 @@ std::string attributes(const Primitive& primitive) {
 }  // namespace
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames = {"input",     "weight", "constant", "elementwise", "cast",   "reshape",
-                                 "transpose", "slice",  "concat",   "reduce",      "gather", "matmul",
-                                 "attention", "argmax", "view",     "route",       "experts"};
+  constexpr std::array kNames = {"input",     "weight", "constant", "elementwise", "cast",    "reshape",
+                                 "transpose", "slice",  "concat",   "reduce",      "gather",  "matmul",
+                                 "attention", "argmax", "view",     "route",       "experts", "all_gather"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   const auto* elementwise = std::get_if<prim::Elementwise>(&primitive);
   return elementwise ? name_of(elementwise->math) : kNames.at(primitive.index());

@@ -123,7 +123,8 @@ std::vector<Family> dense_families() {
        .names = gemma_names(),
        .norm = Norm::rms_plus_one,
        .windows = Windows::in_turns,
-       .scales_embedding = true},
+       .scales_embedding = true,
+       .outgrows_float16 = true},
 
       {.model_type = "gemma3_text",
        .architecture = "Gemma3ForCausalLM",
@@ -142,7 +143,8 @@ std::vector<Family> dense_families() {
        .norm = Norm::rms_plus_one,
        .windows = Windows::in_turns,
        .ropes = Ropes::by_layer_type,
-       .scales_embedding = true},
+       .scales_embedding = true,
+       .outgrows_float16 = true},
 
       {.model_type = "phi3",
        .architecture = "Phi3ForCausalLM",

@@ -58,6 +58,7 @@ struct Family {
   bool transposed = false;
   bool norms_span_heads = false;
   bool scales_embedding = false;                     // by the root of the hidden size
+  bool outgrows_float16 = false;                     // in its trained residuals
   ExpertLayout expert_layout = ExpertLayout::fused;  // unless a checkpoint has them apart
 };
 

@@ -54,12 +54,14 @@ RandomScales random_scales(const Decoder& decoder) {
 }
 
 DType choose_dtype(const LoadOptions& options, const Json& config, const StoredTensors& tensors,
-                   const TensorNames& names) {
+                   const TensorNames& names, const Family& family) {
   if (options.dtype) return *options.dtype;
   std::optional<DType> own = stated_dtype(config);
   if (const auto embedding = tensors.find(names.embedding + ".weight"); !own && embedding != tensors.end())
     own = embedding->second.dtype;
-  return own && own != DType::float32 ? *own : options.float32_becomes;
+  if (own && own != DType::float32) return *own;
+  return options.float32_becomes == DType::float16 && family.outgrows_float16 ? DType::bfloat16
+                                                                              : options.float32_becomes;
 }
 
 }  // namespace
@@ -88,7 +90,7 @@ Model load_model(const fs::path& folder, const LoadOptions& options) {
   find_experts(config.decoder, family, tensors);
 
   Model model{.architecture = std::string(family.architecture),
-              .dtype = choose_dtype(options, json, tensors, names),
+              .dtype = choose_dtype(options, json, tensors, names, family),
               .vocab_size = config.decoder.vocab_size,
               .max_positions = config.decoder.max_positions,
               .bos_token_id = config.tokens.bos,

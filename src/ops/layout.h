@@ -60,6 +60,9 @@ ONEKERNEL_SHARED constexpr long long cache_index(long long page, int slot, int k
 
 constexpr int kArgmaxPart = 512;
 
+// The most GPUs that one model spans.
+constexpr int kMaxRanks = 8;
+
 // Where a member's share of so many units begins. It ends where the next member's begins.
 template <class Count>
 ONEKERNEL_SHARED constexpr Count share_begin(Count units, Count member, Count members) {

@@ -26,6 +26,7 @@ std::string describe(const Tensor& tensor) {
   const std::string rows = tensor.role == Role::matrix ? fmt::format("{}, ", tensor.rows) : "";
   std::string text = fmt::format("{} : {} {}[{}{}]", tensor.name, name_of(tensor.role), name_of(tensor.dtype),
                                  rows, tensor.columns);
+  if (tensor.ranks > 1) text += fmt::format(", from {} ranks", tensor.ranks);
   if (tensor.experts > 0) text += fmt::format(", {} experts", tensor.experts);
   // The first expert's stand for all.
   const std::size_t shown = ceil_div(count_of(tensor.pieces), std::max(tensor.experts, 1));

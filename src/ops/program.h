@@ -54,6 +54,11 @@ struct Tensor {
   int experts = 0;
   std::int64_t expert_rows = 0;
 
+  // An activation with more than one has an equal part from each, which that rank writes into every rank's
+  // copy. Writes count their columns within the part.
+  int ranks = 1;
+
+  [[nodiscard]] std::int64_t part_columns() const { return columns / ranks; }
   bool operator==(const Tensor&) const = default;
 };
 
@@ -62,6 +67,7 @@ struct Signature {
   Role role = Role::activation;
   DType dtype = DType::float32;
   std::int64_t columns = 0;
+  int ranks = 1;
   bool operator==(const Signature&) const = default;
 };
 
@@ -74,6 +80,7 @@ struct Body {
   std::vector<Signature> operands;
   DType output_dtype = DType::float32;
   DType anchor_dtype = DType::float32;  // of the matrix or the cache
+  int ranks = 1;                        // of its output
 
   bool operator==(const Body&) const = default;
 };

@@ -63,8 +63,9 @@ std::string to_string(const TaskGraph& graph, const DescribeTask& describe) {
   }
   for (int index = 0; index < count_of(graph.events); ++index) {
     const Event& event = graph.events[index];
-    text += fmt::format("event {}: {}, after tasks{}\n", index,
-                        event.hand_off == HandOff::polled ? "polled" : "counted", list(event.producers));
+    text += fmt::format("event {}: {}, after tasks{}{}\n", index,
+                        event.hand_off == HandOff::polled ? "polled" : "counted", list(event.producers),
+                        event.spans_ranks ? " of all ranks" : "");
   }
   for (int index = 0; index < count_of(graph.workers); ++index) {
     const Worker& worker = graph.workers[index];

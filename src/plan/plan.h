@@ -1,6 +1,7 @@
 // The plan: all that a back end needs to run steps of 1 to kMaxWidth tokens. It is plain data.
 //
-// All workers meet between steps, which orders everything in one step before everything in the next.
+// All workers of all ranks meet between steps, which orders everything in one step before everything in the
+// next.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,7 @@
 
 #include "ops/program.h"
 #include "plan/batch_plan.h"
+#include "plan/shards.h"
 #include "plan/target.h"
 #include "plan/task_graph.h"
 #include "plan/wide_plan.h"
@@ -40,6 +42,7 @@ struct Plan : TaskGraph {
   Target target;
   Program program;
   Layout layout;
+  Shards shards;
   int ring_slots = 0;
   int scout_slots = 0;      // past a full ring, that a worker asks L2 for
   int scratch_bytes = 0;    // of shared memory, beside the ring
@@ -48,7 +51,7 @@ struct Plan : TaskGraph {
   BatchPlan batch;          // without a ring, sequences take turns at the steps
 
   // With trees, a step is the target's or a draft's. Each draft is a plan with memory of its own, but the
-  // same workers, ring and page numbers.
+  // same workers, ring and page numbers. A draft is not divided among ranks.
   std::optional<TreeRules> trees;
   std::vector<Plan> drafts;
   std::vector<std::int32_t> token_ids;  // in a draft: as Draft has them

@@ -9,8 +9,10 @@
 namespace onekernel {
 namespace {
 
-void raise(std::span<int> clock, std::span<const int> other) {
-  for (std::size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
+// An empty clock is all zeros.
+void raise(std::vector<int>& clock, std::span<const int> other) {
+  if (clock.empty()) clock.resize(other.size());
+  for (std::size_t i = 0; i < other.size(); ++i) clock[i] = std::max(clock[i], other[i]);
 }
 
 void include(Past& past, const Past& other, HandOff hand_off) {
@@ -24,9 +26,11 @@ class Rehearsal {
     const Past start{std::vector<int>(graph.workers.size()), std::vector<int>(graph.workers.size())};
     workers_.assign(graph.workers.size(), start);
     for (int event = 0; event < count_of(graph.events); ++event) {
-      events_.push_back({start, count_of(graph.events[event].producers)});
+      events_.push_back({.missing = count_of(graph.events[event].producers)});
       for (const int task : graph.events[event].producers) produces_[task].push_back(event);
     }
+    for (const Task& task : graph.tasks)
+      for (const int event : task.waits) ++events_[event].waiters;
   }
 
   void play(const std::function<void(int, const Past&)>& check) {
@@ -62,8 +66,9 @@ class Rehearsal {
 
  private:
   struct Pending {
-    Past past;
-    int missing = 0;            // producers
+    Past past;        // only from its first producer to its last waiter, or many ranks' would take gigabytes
+    int missing = 0;  // producers
+    int waiters = 0;
     std::vector<int> sleepers;  // workers
   };
 
@@ -80,14 +85,16 @@ class Rehearsal {
         events_[event].sleepers.push_back(worker);
         return;
       }
-      for (const int event : graph_.tasks[task].waits)
+      for (const int event : graph_.tasks[task].waits) {
         include(past, events_[event].past, graph_.events[event].hand_off);
+        if (--events_[event].waiters == 0) events_[event].past = {};
+      }
       check(task, past);
 
       past.visible[worker] = ++past.finished[worker];
       for (const int event : produces_[task]) {
         Pending& pending = events_[event];
-        include(pending.past, past, graph_.events[event].hand_off);
+        if (pending.waiters > 0) include(pending.past, past, graph_.events[event].hand_off);
         if (--pending.missing == 0)
           awake_.insert(awake_.end(), pending.sleepers.begin(), pending.sleepers.end());
       }

@@ -9,6 +9,7 @@ struct Target {
   std::string architecture;  // "cpu", or a GPU's such as "sm_90"
   int workers = 1;           // threads or SMs
   int shared_bytes = 0;      // that a worker can have; without any there is no ring
+  int ranks = 1;             // such machines, which each run the plan on their own part of the model
 
   [[nodiscard]] bool is_gpu() const { return architecture != "cpu"; }
 };

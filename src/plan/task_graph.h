@@ -51,6 +51,7 @@ enum class HandOff : std::uint8_t {
 struct Event {
   HandOff hand_off = HandOff::counted;
   std::vector<int> producers;  // tasks
+  bool spans_ranks = false;    // those tasks on every rank, and not only on the one that waits
 };
 
 // The weights that the feeder brings into the ring for one task: whole tiles of the stage's matrix. They

@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "plan/join_ranks.h"
 #include "plan/rehearsal.h"
 #include "plan/verify_memory.h"
 #include "plan/verify_routes.h"
@@ -181,9 +182,7 @@ void verify_teams(const Plan& plan) {
   }
 }
 
-void verify_model(const Plan& plan) {
-  verify_layout(plan);
-  verify_references(plan);
+void verify_order(const Plan& plan) {
   const DescribeTask describe = describer_of(plan);
   const std::vector<Place> places = find_places(plan, plan.target.workers, describe);
   const Writes writes = sort_writes(plan, places);
@@ -191,6 +190,24 @@ void verify_model(const Plan& plan) {
   for (const auto& [name, tensor] : plan.program.outputs)
     ensure(!covering(writes[tensor], {0, plan.program.tensors[tensor].columns}).empty(),
            "plan: output {} is not wholly written", name);
+}
+
+// Joining follows these without looking, and a GPU has no counted hand-off between ranks.
+void verify_ranks(const Plan& plan) {
+  find_places(plan, plan.target.workers, describer_of(plan));
+  for (const Stage& stage : plan.program.stages) {
+    const Tensor& output = plan.program.tensors[stage.output];
+    ensure(output.ranks == 1 || (output.ranks == plan.target.ranks &&
+                                 plan.layout.buffers[stage.output].polled == plan.target.is_gpu()),
+           "plan: {} is not handed on between the target's {} ranks", stage.name, plan.target.ranks);
+  }
+}
+
+void verify_model(const Plan& plan) {
+  verify_layout(plan);
+  verify_references(plan);
+  verify_ranks(plan);
+  plan.target.ranks == 1 ? verify_order(plan) : verify_order(join_ranks(plan));
   verify_ring(plan);
   if (!plan.wide.stages.empty()) verify(plan.wide, plan.program);
   if (plan.batch.exists()) verify(plan.batch, plan.program, plan);

@@ -15,19 +15,18 @@ constexpr int kLeastWidePositions = 64;
 // Of a chunk while other sequences wait for their next token. A shorter one would leave many SMs idle.
 constexpr int kPoliteRows = 1024;
 
-// Without its addresses.
-Mail mail_for(const Plan& plan, const Capacity& capacity) {
-  const std::int64_t positions = capacity.positions.value_or(plan.layout.pages * kPagePositions);
-  return {.positions = static_cast<int>(round_up(positions, kPagePositions)),
-          .mask_words = static_cast<int>(round_up(vocabulary_of(plan), kLogitPart) / 32)};
-}
-
 template <class T>
 void publish(T& to, T value) {
   std::atomic_ref(to).store(value, std::memory_order_release);
 }
 
 }  // namespace
+
+Mail mail_for(const Plan& plan, const Capacity& capacity) {
+  const std::int64_t positions = capacity.positions.value_or(plan.layout.pages * kPagePositions);
+  return {.positions = static_cast<int>(round_up(positions, kPagePositions)),
+          .mask_words = static_cast<int>(round_up(vocabulary_of(plan), kLogitPart) / 32)};
+}
 
 int vocabulary_of(const Plan& plan) {
   const auto& outputs = plan.program.outputs;
@@ -53,12 +52,13 @@ Backend::Backend(const Plan& plan, const Capacity& capacity, int wide_rows, int 
          capacity.seats);
 }
 
-void Backend::place_mail(void* memory) {
+const Mail& Backend::place_mail(void* memory) {
   mail_.box = new (memory) Mailbox{};
   mail_.biases = reinterpret_cast<Bias*>(mail_.box + 1);
   mail_.masks = reinterpret_cast<unsigned*>(mail_.biases_of(seats()));
   mail_.tokens = reinterpret_cast<int*>(mail_.mask_of(seats()));
   mail_.pages = mail_.tokens_of(seats());
+  return mail_;
 }
 
 int Backend::wide_positions(int prompt_length) const {

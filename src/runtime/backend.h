@@ -80,7 +80,7 @@ class Backend {
 
   // While nothing runs: rows of an activation as the last step left them, [rows.size(), columns].
   virtual std::vector<float> read(int tensor, Interval rows) = 0;
-  // While nothing runs: the best time of several plain reads of the first `bytes` of the plan's memory, with
+  // While nothing runs: the best time of several plain reads of the first `bytes` of each rank's memory, with
   // all workers.
   virtual double plain_read_seconds(std::int64_t bytes) = 0;
 
@@ -92,7 +92,7 @@ class Backend {
   Backend(const Plan& plan, const Capacity& capacity, int wide_rows = 0, int most_rows = kMaxWidth);
 
   // `memory` has mail_bytes().
-  void place_mail(void* memory);
+  const Mail& place_mail(void* memory);
   [[nodiscard]] const Mail& mail() const { return mail_; }
   [[nodiscard]] int seats() const { return count_of(tenants_); }
   [[nodiscard]] int vocabulary() const { return vocabulary_; }
@@ -156,6 +156,9 @@ class Backend {
   std::int64_t arrivals_ = 0;
   std::int64_t launches_ = 0;
 };
+
+// Without its addresses.
+Mail mail_for(const Plan& plan, const Capacity& capacity);
 
 // The columns of the plan's logits, or 0 unless it has both kLogits and kNextToken.
 int vocabulary_of(const Plan& plan);

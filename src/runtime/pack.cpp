@@ -161,6 +161,12 @@ class Packer {
 
 }  // namespace
 
+LoadProgress one_of(const LoadProgress& progress, int index, int loads) {
+  return [&progress, index, loads](std::int64_t done, std::int64_t total) {
+    if (progress) progress(index * total + done, loads * total);
+  };
+}
+
 void pack_weights(const Plan& plan, const WeightSource& source, const WeightSink& sink,
                   const LoadProgress& progress) {
   const std::vector<Job> jobs = make_jobs(plan);

@@ -14,6 +14,9 @@ namespace onekernel {
 // Told how many bytes of how many are loaded, on the calling thread. It may throw to give up.
 using LoadProgress = std::function<void(std::int64_t done, std::int64_t total)>;
 
+// For one of several equal loads in a row, which `progress` is told of as a whole. It refers to that.
+LoadProgress one_of(const LoadProgress& progress, int index, int loads);
+
 // Takes bytes that belong at `offset` in the plan's memory. Several threads call it at once.
 using WeightSink = std::function<void(std::int64_t offset, std::span<const std::byte> bytes)>;
 

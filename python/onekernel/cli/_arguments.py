@@ -71,7 +71,7 @@ def _engine_options(
         str, _speculation("identical keeps the tokens, and multi-step their distribution.")
     ] = "identical",
     quantization: Annotated[str, _engine("Only none is supported.")] = "none",
-    tensor_parallel_size: Annotated[int, _engine("Only 1 is supported.")] = 1,
+    tensor_parallel_size: Annotated[int, _engine("The GPUs to divide the model among, up to 8.")] = 1,
     frontend: Annotated[str, _engine("auto, builtin, or torch to capture the model.")] = "auto",
 ) -> Options:
     return Options(**locals())

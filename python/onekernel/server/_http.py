@@ -16,6 +16,7 @@ from aiohttp.http import HttpProcessingError
 from onekernel._errors import InputError, one_line
 from onekernel._options import Options
 from onekernel._progress import log
+from onekernel._ranks import rank_of_process
 from onekernel.server import _limits
 from onekernel.server._model import Settings
 from onekernel.server._service import Service, load
@@ -148,6 +149,8 @@ def serve(model: str, options: Options, settings: Settings, host: str, port: int
             waits = [asyncio.create_task(service.drain()), asyncio.create_task(signals.get())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
 
+    if rank_of_process(options.tensor_parallel_size):
+        load(model, options, settings)  # it follows rank 0, which has the port, and exits
     with bind(host, port) as listener:
         served, engine = load(model, options, settings)
         if served.defaults:

@@ -16,8 +16,9 @@ enum StageWord : int {  // NOLINT(performance-enum-size): these index records
   kStageMeeting,  // after how many meetings of the workers its matmul's input is there
   kStageExperts,  // or 0
   kStageChosen,
+  kStageSends,  // its output to all ranks
 };
-static_assert(int{kStageChosen} < int{kOperandWords});
+static_assert(int{kStageSends} < int{kOperandWords});
 
 struct Arguments {
   const unsigned long long* stages;
@@ -36,6 +37,7 @@ struct Arguments {
   long long wait_limit_ns;
   int* failed;  // in mapped host memory
   int given;    // as in Sequence
+  Ranks ranks;
 };
 
 }  // namespace onekernel::device::wide

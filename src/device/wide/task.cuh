@@ -5,6 +5,7 @@
 #pragma once
 
 #include "device/formula.cuh"
+#include "device/ranks.cuh"
 #include "device/wide/arguments.h"
 #include "device/wide/ptx.cuh"
 
@@ -69,13 +70,26 @@ __device__ inline void bounded_wait(const Arguments& arguments, Condition condit
     then = now;
     if (waited <= arguments.wait_limit_ns) continue;
     control().given_up = 1;
-    store_to_host(arguments.failed, 1);
+    store_system(arguments.failed, 1);
   }
 }
 
 // For a whole warp. It acquires all that the workers wrote before that many meetings.
 __device__ inline void wait_for_meeting(const Arguments& arguments, unsigned meetings) {
   bounded_wait(arguments, [&] { return load_acquire(&arguments.meetings->value) >= meetings * gridDim.x; });
+}
+
+// For all task threads, after a meeting of the rank's workers. A rank that has given up stays away, so that
+// the others do too.
+template <int kRanks>
+__device__ inline void meet_ranks(const Arguments& arguments, int call) {
+  if (const Thread thread; thread.warp == 0) {
+    const RollCall roll(arguments.ranks, 0, call);
+    if (blockIdx.x == 0 && !__any_sync(kAllLanes, load_system(arguments.failed) != 0))
+      roll.answer<kRanks>(thread.lane);
+    bounded_wait(arguments, [&] { return roll.has_answer<kRanks>(thread.lane); });
+  }
+  sync_task_threads();
 }
 
 // What a task thread keeps from stage to stage.
@@ -141,7 +155,10 @@ struct Task {
         words.of[i] = Output::word(value(i));
       }
     }
-    *reinterpret_cast<decltype(words)*>(output + token * row_pitch(kColumns) + column) = words;
+    const int part = Body::kRanks > 1 ? token * Body::kRanks + arguments.ranks.own : token;
+    for_copies<Body::kRanks>(arguments.ranks,
+                             reinterpret_cast<decltype(words)*>(output + part * row_pitch(kColumns) + column),
+                             [&](auto* to) { *to = words; });
   }
 };
 

@@ -1,6 +1,6 @@
 // The wide kernel: one block on each SM takes a chunk of a prompt through the stages that fill the KV cache.
 //
-// A generated kernel has dispatch(), which runs a body by number, kHasRoutes and kReadsGiven.
+// A generated kernel has dispatch(), which runs a body by number, kRanks, kHasRoutes and kReadsGiven.
 #pragma once
 
 #include "ops/experts/wide.cuh"
@@ -36,8 +36,16 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
 #pragma unroll 1
     for (int stage = 0; stage < arguments.stage_count; ++stage) {
       const int body = __shfl_sync(kAllLanes, static_cast<int>(__ldg(record(stage) + kStageBody)), 0);
+      // Until they get here, the other ranks may have another use for the output's memory.
+      const auto meet_if_sending = [&](int call) {
+        if constexpr (Kernel::kRanks > 1)
+          if (__any_sync(kAllLanes, __ldg(record(stage) + kStageSends) != 0))
+            meet_ranks<Kernel::kRanks>(arguments, call);
+      };
+      meet_if_sending(2 * stage);
       Kernel::dispatch(body, arguments, Binder{record(stage)}, progress);
       progress.meet(arguments, Thread());
+      meet_if_sending(2 * stage + 1);
     }
   } else {
     keep_service_registers();

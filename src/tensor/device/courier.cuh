@@ -97,7 +97,7 @@ class Courier {
       // The comparison survives the counter's wrapping round.
       while (!gave_up_ && !__all_sync(kAllLanes, static_cast<int>(load_acquire(counter) - count) >= 0))
         gave_up_ = ++polls >= launch_.wait_polls;
-      if (gave_up_ && thread_.lane == 0) store_to_host(&launch_.mailbox->stuck_task, record.task + 1);
+      if (gave_up_ && thread_.lane == 0) store_system(&launch_.mailbox->stuck_task, record.task + 1);
     }
     __syncwarp();
   }

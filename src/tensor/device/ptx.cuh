@@ -16,7 +16,7 @@ using onekernel::device::nanoseconds;
 using onekernel::device::release_increment;
 using onekernel::device::round_to_bfloat16;
 using onekernel::device::round_to_float16;
-using onekernel::device::store_to_host;
+using onekernel::device::store_system;
 using onekernel::device::sync_task_threads;
 using onekernel::device::Thread;
 using onekernel::device::widen_float16;

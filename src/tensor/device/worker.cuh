@@ -97,7 +97,7 @@ __device__ __forceinline__ void run_tasks(const Launch& launch, RunBody run_body
   for (int at = launch.records_at; more; at = other_record(launch, at)) {
     const TaskRecord& record = *shared_at<TaskRecord>(at);
     if (threadIdx.x == 0) control().position = record.position;
-    if (run_body(record.body, at)) store_to_host(&launch.mailbox->failed_stage, record.stage + 1);
+    if (run_body(record.body, at)) store_system(&launch.mailbox->failed_stage, record.stage + 1);
     more = record.next.task_pieces > 0;
     const bool signals_first = record.signals_first;
     __syncwarp();

@@ -14,10 +14,6 @@
 namespace onekernel::testing {
 namespace {
 
-Draft draft_of(Graph graph, std::vector<std::int32_t> token_ids = {}) {
-  return {{.graph = std::move(graph), .max_positions = 1 << 20}, std::move(token_ids)};
-}
-
 Graph choosing(Graph graph, Value logits) {
   logits = graph.cast(logits, DType::float32);
   graph.output(kLogits, logits);
@@ -66,14 +62,15 @@ Graph markov(int ids) {
   return choosing(graph, logits);
 }
 
-Plan plan_for(const TreeSubject& subject, TreeRules rules, const Target& target, int pages) {
+Plan plan_for(const TreeSubject& subject, TreeRules rules, Target target, int pages) {
+  target.ranks = subject.ranks;
   rules.is_multi_step = subject.is_multi_step;
   const Tuning tuning{.wide_rows = subject.has_wide ? kWidePatchTokens : 0};
   return with_trees(compile(subject.target, target, pages, tuning), rules, subject.drafts, tuning);
 }
 
 Target gpu_for(const TreeSubject& subject) {
-  return gpu_target(is_emulated() ? subject.workers : cuda::find_gpu().target.workers);
+  return gpu_target(is_emulated() ? subject.workers : cuda::find_gpu().target.workers / subject.ranks);
 }
 
 // A real GPU has a host with the cores for that.
@@ -88,6 +85,10 @@ void compile_together() {
 }
 
 }  // namespace
+
+Draft draft_of(Graph graph, std::vector<std::int32_t> token_ids) {
+  return {{.graph = std::move(graph), .max_positions = 1 << 20}, std::move(token_ids)};
+}
 
 const TreeSubjects& tree_subjects() {
   static const TreeSubjects all = [] {

@@ -12,7 +12,10 @@ struct TreeSubject {
   bool is_multi_step = false;
   int workers = 2;
   bool has_wide = false;
+  int ranks = 1;
 };
+
+Draft draft_of(Graph graph, std::vector<std::int32_t> token_ids = {});
 
 // The target of this one chooses by its last four tokens. Its draft has only the last, and gets the others
 // as what is carried, so it is right just where that is. Its logits have another order, and lack the last id.

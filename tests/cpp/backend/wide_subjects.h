@@ -18,6 +18,7 @@ struct WideSubject {
   int workers = 2;
   // Changes to the wide kernel's source, each of a text that it must have.
   std::vector<std::pair<std::string, std::string>> edits;
+  int ranks = 1;
 
   [[nodiscard]] Plan plan(int wide_rows = Tuning().wide_rows) const;
 };

@@ -63,8 +63,8 @@ TEST(RandomGraphs, ReachEveryPrimitiveAndOperator) {
     for (const Body& body : compile(graph, cpu_target(1), 1).program.bodies)
       operators.insert(body.anchor.index());
   }
-  // Each elementwise function goes by its own name.
-  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> + kMathFunctions - 1);
+  // Each elementwise function goes by its own name, and only the compiler adds a gather over ranks.
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> + kMathFunctions - 2);
   EXPECT_EQ(operators.size(), std::variant_size_v<Anchor>);
 }
 

@@ -1,5 +1,6 @@
-// A libcuda.so.1 with one emulated H100. A kernel runs a little whenever its stream is queried, and to its
-// end before any other work, so the host can talk to it meanwhile.
+// A libcuda.so.1 with four emulated H100s, of which the last has no peer access. Kernels run a little
+// whenever a stream is queried, and each to its end before any other work on its stream, so the host can talk
+// to it meanwhile.
 //
 // A module's image is the address of an emulator::Kernel, in decimal. It refuses what the real driver does:
 // work without a context, too much shared memory, and unsafe calls during a capture.
@@ -26,6 +27,7 @@ constexpr int kNotSupported = 801;
 constexpr int kUnsafeInCapture = 900;
 constexpr int kRelaxed = 2;
 
+constexpr int kDevices = 4;
 constexpr int kMultiprocessors = 132;
 constexpr int kMostSharedBytes = 227 << 10;
 constexpr std::size_t kMemoryBytes = std::size_t{1} << 30;
@@ -42,8 +44,7 @@ struct {
   int capture_mode = 0;
   void* captured_stream = nullptr;
   Graph* capture = nullptr;
-  std::array<std::vector<char>, 2> parameters;  // of the latest launch
-  std::array<void*, 2> addresses{};
+  std::array<char, kDevices> handles{};
 } driver;
 
 int check_context() { return driver.contexts > 0 ? 0 : kInvalidContext; }
@@ -57,7 +58,7 @@ int enqueue(void* stream, const std::function<void()>& work) {
   if (is_captured(stream)) {
     driver.capture->push_back(work);
   } else {
-    emulator::run_to_end();
+    emulator::run_to_end(stream);
     work();
   }
   return 0;
@@ -76,7 +77,13 @@ extern "C" {
 int cuInit(unsigned /*flags*/) { return 0; }
 int cuGetErrorString(int /*status*/, const char** /*text*/) { return kInvalidValue; }
 int cuDriverGetVersion(int* version) { return give(version, 13000); }
-int cuDeviceGet(int* device, int index) { return index == 0 ? give(device, 0) : kInvalidDevice; }
+int cuDeviceGet(int* device, int index) {
+  return index >= 0 && index < kDevices ? give(device, index) : kInvalidDevice;
+}
+int cuDeviceGetCount(int* count) { return give(count, kDevices); }
+int cuDeviceCanAccessPeer(int* can, int device, int other) {
+  return give(can, std::max(device, other) < kDevices - 1);
+}
 int cuDeviceGetName(char* name, int size, int /*device*/) {
   std::snprintf(name, size, "the emulated GPU");
   return 0;
@@ -88,12 +95,15 @@ int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
   return kInvalidValue;
 }
 
-int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return give(context, &driver); }
+int cuDevicePrimaryCtxRetain(void** context, int device) { return give(context, &driver.handles.at(device)); }
+int cuCtxEnablePeerAccess(const void* other, unsigned /*flags*/) {
+  return other == &driver.handles.back() ? kNotSupported : check_context();
+}
 int cuDevicePrimaryCtxRelease_v2(int /*device*/) { return 0; }
 int cuCtxPushCurrent_v2(void* /*context*/) { return give(&driver.contexts, driver.contexts + 1); }
 int cuCtxPopCurrent_v2(void** /*context*/) { return give(&driver.contexts, driver.contexts - 1); }
 int cuCtxSynchronize() {
-  emulator::run_to_end();
+  emulator::run_all_to_end();
   return driver.capture != nullptr ? kUnsafeInCapture : check_context();
 }
 
@@ -107,7 +117,7 @@ int cuMemAlloc_v2(char** memory, std::size_t bytes) {
 }
 int cuMemFree_v2(char* memory) {
   if (driver.capture != nullptr) emulator::fault("memory is freed during a capture");
-  emulator::run_to_end();
+  emulator::run_all_to_end();
   emulator::release(memory);
   return 0;
 }
@@ -156,10 +166,15 @@ int cuLaunchCooperativeKernel(Function* function, int blocks, unsigned /*y*/, un
     return std::vector(first, first + kernel.sizes[i]);
   };
   return enqueue(stream, [=, &kernel, copies = std::array{copy(0), copy(1)}] {
-    driver.parameters = copies;
-    driver.addresses = {driver.parameters[0].data(), driver.parameters[1].data()};
-    emulator::launch(kernel, driver.addresses.data(), blocks, threads, shared_bytes);
+    std::array own = copies;
+    std::array<void*, 2> addresses{own[0].data(), own[1].data()};
+    emulator::launch(stream, kernel, addresses.data(), blocks, threads, shared_bytes);
   });
+}
+int cuLaunchKernel(Function* function, int blocks, unsigned /*y*/, unsigned /*z*/, int threads,
+                   unsigned /*y*/, unsigned /*z*/, int shared_bytes, void* stream, void** parameters,
+                   void** /*extra*/) {
+  return cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters);
 }
 
 int cuStreamCreate(char** stream, unsigned /*flags*/) { return give(stream, new char); }
@@ -167,9 +182,9 @@ int cuStreamDestroy_v2(const char* stream) {
   delete stream;
   return 0;
 }
-int cuStreamQuery(void* /*stream*/) { return emulator::run_a_little() ? check_context() : kNotReady; }
+int cuStreamQuery(void* stream) { return emulator::run_a_little(stream) ? check_context() : kNotReady; }
 int cuStreamSynchronize(void* stream) {
-  emulator::run_to_end();
+  emulator::run_to_end(stream);
   return is_captured(stream) ? kUnsafeInCapture : check_safe();
 }
 int cuStreamIsCapturing(void* stream, int* status) { return give(status, is_captured(stream) ? 1 : 0); }
@@ -190,7 +205,7 @@ int cuGraphInstantiateWithFlags(Graph** copy, const Graph* graph, unsigned long 
 }
 int cuGraphLaunch(const Graph* graph, void* /*stream*/) {
   for (const std::function<void()>& work : *graph) {
-    emulator::run_to_end();
+    emulator::run_all_to_end();
     work();
   }
   return 0;
@@ -201,8 +216,10 @@ int cuGraphDestroy(Graph* graph) {
 }
 int cuGraphExecDestroy(Graph* graph) { return cuGraphDestroy(graph); }
 
-// Only benchmarks need these.
-int cuLaunchKernel() { return kNotSupported; }
+// Only benchmarks and several processes need these.
+int cuIpcGetMemHandle() { return kNotSupported; }
+int cuIpcOpenMemHandle_v2() { return kNotSupported; }
+int cuIpcCloseMemHandle() { return kNotSupported; }
 int cuEventCreate() { return kNotSupported; }
 int cuEventDestroy_v2() { return kNotSupported; }
 int cuEventRecord() { return kNotSupported; }

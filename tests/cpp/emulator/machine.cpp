@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <list>
 #include <map>
 #include <random>
 #include <vector>
@@ -39,6 +40,7 @@ using Place = std::array<void*, 5>;
 struct Copy {
   char* to;
   std::array<char, kPiece> bytes;
+  unsigned size;
   int group;
 };
 
@@ -68,16 +70,26 @@ struct Block {
   std::array<Barrier, kBarriers> barriers{};
 };
 
+struct Launch {
+  const void* stream;
+  const Kernel* kernel;
+  std::array<std::vector<char>, 2> parameters;
+  std::array<void*, 2> addresses{};
+  Running shape;
+  int unfinished;
+  std::vector<Block> blocks;
+  std::vector<Fiber*> fibers;
+};
+
 struct Machine {
   std::map<const char*, std::size_t> allocations;
   std::deque<Fiber> fibers;  // they serve one launch after another
+  std::vector<Fiber*> free_fibers;
   std::mt19937 random;
   Place scheduler{};
 
-  const Kernel* kernel = nullptr;
-  void** parameters = nullptr;
-  int unfinished = 0;
-  std::vector<Block> blocks;
+  std::list<Launch> launches;
+  Launch* launch = nullptr;
   Fiber* fiber = nullptr;
   bool idle = false;
 } machine;  // NOLINT(bugprone-throwing-static-initialization): only if memory runs out
@@ -94,7 +106,7 @@ char* map_guarded(std::size_t bytes) {
   return inside;
 }
 
-Warp& own_warp() { return machine.blocks[running.block].warps[running.thread / kLanes]; }
+Warp& own_warp() { return machine.launch->blocks[running.block].warps[running.thread / kLanes]; }
 unsigned own_lane_bit() { return 1U << running.thread % kLanes; }
 
 void suspend() {
@@ -105,15 +117,15 @@ void suspend() {
 void serve() {
   for (;;) {
     yield();
-    machine.kernel->run(machine.parameters);
+    machine.launch->kernel->run(machine.launch->addresses.data());
     if (!machine.fiber->copies.empty()) fault("a thread ends while its copies are under way");
     own_warp().ready &= ~own_lane_bit();
-    --machine.unfinished;
+    --machine.launch->unfinished;
   }
 }
 
 [[gnu::noipa]] void add_fiber() {
-  machine.fiber = &machine.fibers.emplace_back();
+  machine.fiber = machine.free_fibers.emplace_back(&machine.fibers.emplace_back());
   ucontext_t start;
   getcontext(&start);
   // Stacks that all began alike would compete for the same few sets of the cache.
@@ -125,16 +137,16 @@ void serve() {
 
 // Each lane that can goes on until it next waits. Returns whether any could.
 bool run_warp(unsigned block, unsigned warp) {
-  const unsigned& ready = machine.blocks[block].warps[warp].ready;
+  const unsigned& ready = machine.launch->blocks[block].warps[warp].ready;
   if (ready == 0) return false;
   running.block = block;
-  running.shared = machine.blocks[block].shared;
+  running.shared = machine.launch->blocks[block].shared;
   const unsigned order = machine.random() % kLanes;
   for (unsigned turn = 0; turn < kLanes; ++turn) {
     const unsigned lane = turn ^ order;
     if ((ready >> lane & 1) == 0) continue;
     running.thread = warp * kLanes + lane;
-    machine.fiber = &machine.fibers[block * running.threads + running.thread];
+    machine.fiber = machine.launch->fibers[block * running.threads + running.thread];
     switch_over(machine.scheduler, machine.fiber->place);
   }
   return true;
@@ -146,7 +158,7 @@ unsigned turn_length() { return 1U << machine.random() % 8; }
 bool run_block(unsigned block) {
   bool any = false;
   for (unsigned turns = turn_length(); turns > 0; --turns) {
-    const unsigned warp = machine.random() % machine.blocks[block].warps.size();
+    const unsigned warp = machine.random() % machine.launch->blocks[block].warps.size();
     machine.idle = false;
     for (unsigned left = turn_length(); left > 0 && !machine.idle && run_warp(block, warp); --left)
       any = true;
@@ -186,30 +198,50 @@ bool is_allocated(const char* memory, std::size_t bytes) {
   return memory + bytes <= found->first + found->second;
 }
 
-void launch(const Kernel& kernel, void** parameters, int blocks, int threads, int shared_bytes) {
-  machine.kernel = &kernel;
-  machine.parameters = parameters;
-  machine.unfinished = blocks * threads;
-  running = {.shared_bytes = shared_bytes, .blocks = static_cast<unsigned>(blocks), .threads = threads};
-  while (std::ssize(machine.fibers) < machine.unfinished) add_fiber();
-  machine.blocks.assign(blocks, {.warps = std::vector<Warp>(threads / kLanes)});
-  for (Block& block : machine.blocks) block.shared = allocate(shared_bytes);
-}
-
-bool run_a_little() {
-  for (unsigned turns = turn_length(); turns > 0 && machine.unfinished > 0; --turns)
-    if (!run_block(machine.random() % running.blocks) && std::ranges::none_of(machine.blocks, can_run))
-      fault("all threads wait for each other");
-  if (machine.unfinished > 0) return false;
-  if (has_bulk_copies()) fault("a kernel ends while its bulk copies are under way");
-  for (const Block& block : machine.blocks) release(block.shared);
-  machine.blocks.clear();
-  return true;
-}
-
-void run_to_end() {
-  while (!run_a_little()) {
+void launch(const void* stream, const Kernel& kernel, void** parameters, int blocks, int threads,
+            int shared_bytes) {
+  Launch& own = machine.launches.emplace_back(Launch{
+      .stream = stream,
+      .kernel = &kernel,
+      .shape = {.shared_bytes = shared_bytes, .blocks = static_cast<unsigned>(blocks), .threads = threads},
+      .unfinished = blocks * threads});
+  for (int i = 0; i < 2 && kernel.sizes[i] > 0; ++i) {
+    own.parameters[i].assign(static_cast<char*>(parameters[i]),
+                             static_cast<char*>(parameters[i]) + kernel.sizes[i]);
+    own.addresses[i] = own.parameters[i].data();
   }
+  while (std::ssize(machine.free_fibers) < own.unfinished) add_fiber();
+  own.fibers.assign(machine.free_fibers.end() - own.unfinished, machine.free_fibers.end());
+  machine.free_fibers.resize(machine.free_fibers.size() - own.unfinished);
+  own.blocks.assign(blocks, {.warps = std::vector<Warp>(threads / kLanes)});
+  for (Block& block : own.blocks) block.shared = allocate(shared_bytes);
+}
+
+bool run_a_little(const void* stream) {
+  if (machine.launches.empty()) return true;
+  const auto own =
+      std::next(machine.launches.begin(), static_cast<int>(machine.random() % machine.launches.size()));
+  machine.launch = &*own;
+  running = own->shape;
+  for (unsigned turns = turn_length(); turns > 0 && own->unfinished > 0; --turns)
+    if (!run_block(machine.random() % running.blocks) && std::ranges::none_of(own->blocks, can_run))
+      fault("all threads wait for each other");
+  if (own->unfinished == 0) {
+    for (const Block& block : own->blocks) release(block.shared);
+    machine.free_fibers.insert(machine.free_fibers.end(), own->fibers.begin(), own->fibers.end());
+    machine.launches.erase(own);
+    if (machine.launches.empty() && has_bulk_copies())
+      fault("a kernel ends while its bulk copies are under way");
+  }
+  return std::ranges::count(machine.launches, stream, &Launch::stream) == 0;
+}
+
+void run_to_end(const void* stream) {
+  while (std::ranges::count(machine.launches, stream, &Launch::stream) > 0) run_a_little(stream);
+}
+
+void run_all_to_end() {
+  while (!machine.launches.empty()) run_a_little(nullptr);
 }
 
 void yield() { switch_over(machine.fiber->place, machine.scheduler); }
@@ -238,7 +270,7 @@ const Offer* meet_warp(int instruction, const Offer& offer, void (*finish)(Offer
 }
 
 void meet_at_barrier(int barrier, int threads) {
-  Block& block = machine.blocks[running.block];
+  Block& block = machine.launch->blocks[running.block];
   Barrier& waiting = block.barriers.at(barrier);
   waiting.lanes[running.thread / kLanes] |= own_lane_bit();
   if (++waiting.arrived < threads) return suspend();
@@ -249,14 +281,14 @@ void meet_at_barrier(int barrier, int threads) {
 }
 
 // It reads as early as it may. Until it lands, its destination holds neither the old bytes nor the new.
-void start_copy(char* to, const char* from, int bytes) {
-  if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % kPiece != 0)
+void start_copy(char* to, const char* from, int bytes, unsigned piece) {
+  if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % piece != 0)
     fault("a copy is misaligned");
-  if (bytes < 0 || bytes > static_cast<int>(kPiece) || !is_allocated(from, bytes))
+  if (bytes < 0 || bytes > static_cast<int>(piece) || !is_allocated(from, bytes))
     fault("a copy is out of bounds");
-  Copy& copy = machine.fiber->copies.emplace_back(Copy{to, {}, machine.fiber->groups});
+  Copy& copy = machine.fiber->copies.emplace_back(Copy{to, {}, piece, machine.fiber->groups});
   std::memcpy(copy.bytes.data(), from, bytes);
-  std::memset(to, kPoison, kPiece);
+  std::memset(to, kPoison, piece);
 }
 
 void group_copies() { ++machine.fiber->groups; }
@@ -264,7 +296,7 @@ void group_copies() { ++machine.fiber->groups; }
 void wait_for_copies(int pending) {
   std::erase_if(machine.fiber->copies, [&](const Copy& copy) {
     if (copy.group >= machine.fiber->groups - pending) return false;
-    std::memcpy(copy.to, copy.bytes.data(), kPiece);
+    std::memcpy(copy.to, copy.bytes.data(), copy.size);
     return true;
   });
 }

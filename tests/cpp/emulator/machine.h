@@ -20,11 +20,13 @@ struct Kernel {
   std::size_t sizes[2];  // of the parameters, or 0
 };
 
-// One kernel runs at a time, and only during the two calls after this one.
-void launch(const Kernel& kernel, void** parameters, int blocks, int threads, int shared_bytes);
-// For a random while. Returns whether it has ended.
-bool run_a_little();
-void run_to_end();
+// Each stream runs one kernel at a time, and kernels run only during the calls after this one.
+void launch(const void* stream, const Kernel& kernel, void** parameters, int blocks, int threads,
+            int shared_bytes);
+// All run for a random while. Returns whether that stream's has ended.
+bool run_a_little(const void* stream);
+void run_to_end(const void* stream);
+void run_all_to_end();
 
 // Memory that ends where an unreadable page begins, and holds no zeros.
 char* allocate(std::size_t bytes);
@@ -58,7 +60,8 @@ void yield();
 // True once in so many times, at random.
 bool one_in(unsigned times);
 
-void start_copy(char* to, const char* from, int bytes);
+// Fills a piece of so many bytes, with zeros after those that are read.
+void start_copy(char* to, const char* from, int bytes, unsigned piece = 16);
 void group_copies();
 void wait_for_copies(int pending);
 

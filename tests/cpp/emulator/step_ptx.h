@@ -103,15 +103,18 @@ inline unsigned long long load_acquire(const unsigned long long* from) {
   return load_word<unsigned long long>(from);
 }
 
-inline unsigned load_from_host(const void* from) { return load_word<unsigned>(from); }
-inline unsigned long long load_both_from_host(const void* from) {
-  return load_word<unsigned long long>(from);
+inline unsigned load_system(const void* from) { return load_word<unsigned>(from); }
+inline unsigned long long load_both_system(const void* from) { return load_word<unsigned long long>(from); }
+template <int kBytes>
+inline void load_system(unsigned* to, const void* from) {
+  load_constant<kBytes>(to, from);
 }
-inline void store_to_host(int* to, int word) { store_word(to, word); }
-inline void store_to_host(unsigned long long* to, unsigned long long word) { store_word(to, word); }
-inline int acquire_from_host(const int* from) { return load_word<int>(from); }
-inline unsigned long long acquire_from_host(const unsigned long long* from) { return load_acquire(from); }
-inline void fence_for_host() {}
+inline void store_pair_system(void* to, unsigned first, unsigned second) { store_pair(to, first, second); }
+inline void store_system(int* to, int word) { store_word(to, word); }
+inline void store_system(unsigned long long* to, unsigned long long word) { store_word(to, word); }
+inline int acquire_system(const int* from) { return load_word<int>(from); }
+inline unsigned long long acquire_system(const unsigned long long* from) { return load_acquire(from); }
+inline void fence_system() {}
 
 // ---- Barriers in shared memory, and bulk copies ----
 
@@ -138,8 +141,13 @@ inline void start_bulk_copy(void* to, const void* from, unsigned bytes, Barrier&
   emulator::start_bulk_copy(to, from, bytes, landed);
 }
 
-inline void start_word_copy(unsigned& to, const unsigned* from) { load_constant<4>(&to, from); }
-inline void wait_for_word_copies() {}
+inline void start_word_copy(unsigned& to, const unsigned* from) {
+  emulator::start_copy(reinterpret_cast<char*>(&to), reinterpret_cast<const char*>(from), 4, 4);
+}
+inline void wait_for_word_copies() {
+  emulator::group_copies();
+  emulator::wait_for_copies(0);
+}
 
 // ---- Arithmetic ----
 

@@ -43,7 +43,7 @@ inline unsigned load_acquire(const unsigned* counter) {
   return *static_cast<const volatile unsigned*>(counter);
 }
 inline void release_increment(unsigned* counter) { ++*counter; }
-inline void store_to_host(int* to, int word) { *to = word; }
+inline void store_system(int* to, int word) { *to = word; }
 
 struct alignas(kPieceBytes) Piece {
   unsigned short numbers[8];

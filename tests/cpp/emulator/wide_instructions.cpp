@@ -49,8 +49,8 @@ struct WideBlock {
 };
 
 WideBlock& own_block() {
-  static std::map<unsigned, WideBlock> blocks;
-  return blocks[running.block];
+  static std::map<const char*, WideBlock> blocks;
+  return blocks[running.shared];
 }
 WideWarp& own_wide_warp() { return own_block().warps[running.thread / kLanes]; }
 

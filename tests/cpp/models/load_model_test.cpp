@@ -56,6 +56,12 @@ TEST(LoadModel, TheDtypeIsTheOptionThenTheConfigsThenTheTensors) {
   EXPECT_EQ(folder.load({.dtype = DType::float32, .float32_becomes = DType::float16}).dtype, DType::float32);
 }
 
+TEST(LoadModel, GemmaInFloat32BecomesBfloat16AndNotFloat16) {
+  const Folder folder(R"({"model_type": "gemma2", "dtype": "float32", "num_hidden_layers": 1})");
+  EXPECT_EQ(folder.load({.float32_becomes = DType::float16, .random_weights = true}).dtype, DType::bfloat16);
+  EXPECT_EQ(folder.load({.random_weights = true}).dtype, DType::float32);
+}
+
 TEST(LoadModel, EosComesFromGenerationConfig) {
   const Folder folder;
   folder.write(folder.tensors());

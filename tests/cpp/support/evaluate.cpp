@@ -245,6 +245,10 @@ struct Evaluator {
     });
   }
 
+  Numbers operator()(const prim::AllGather& /*gather*/) const {
+    throw std::logic_error("the oracle takes a graph before it is sharded");
+  }
+
   Numbers operator()(const prim::Route& route) const {
     const std::int64_t k = node.type.dims[1];
     return tabulate([&](std::int64_t token, std::int64_t column) {

@@ -109,7 +109,7 @@ def test_a_bad_sampling_parameter_is_refused_by_name(llm, name, value):
         ({"draft": "ngram", "draft_depth": 9}, "depth is 9"),
         ({"draft": "ngram", "draft_branches": 0}, "branches is 0"),
         ({"quantization": "fp8"}, "quantization 'fp8' is not supported yet"),
-        ({"tensor_parallel_size": 2}, "tensor_parallel_size 2 is not supported yet"),
+        ({"tensor_parallel_size": 9}, "tensor_parallel_size is 9, but must be 1 to 8"),
         ({"frontend": "jax"}, "frontend"),
     ],
 )

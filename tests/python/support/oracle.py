@@ -74,7 +74,7 @@ def reference(folder, ids, dtype):
     return Reference(want, 2 * own_error)
 
 
-def assert_accurate(folder, device, dtype, ids=None, unlike=None):
+def assert_accurate(folder, device, dtype, ids=None, unlike=None, **options):
     """Holds both the prompt's path and the one-token path to the rule.
 
     `unlike` is the folder of the model that a likely mistake would compute. It must be well outside the
@@ -84,7 +84,7 @@ def assert_accurate(folder, device, dtype, ids=None, unlike=None):
     expected = reference(folder, ids, dtype)
     if unlike:
         assert relative_error(oracle_logits(unlike, ids), expected.logits) > 3 * expected.allowed_error
-    llm = onekernel.LLM(folder, device=device, dtype=dtype)
+    llm = onekernel.LLM(folder, device=device, dtype=dtype, **options)
     expected.check(llm.logits(ids))
     expected.check(llm.logits(ids, step_width=1))
 

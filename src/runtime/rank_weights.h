@@ -1,0 +1,23 @@
+#pragma once
+
+#include "onekernel/model.h"
+#include "plan/shards.h"
+
+namespace onekernel {
+
+// A model's weights as one rank has them. It reads only that rank's part of a shard.
+class RankWeights final : public WeightSource {
+ public:
+  RankWeights(const WeightSource& whole, const Shards& shards, int rank)
+      : whole_(whole), shards_(shards), rank_(rank) {}
+
+  void read(const std::string& name, std::int64_t first, DType dtype,
+            std::span<std::byte> out) const override;
+
+ private:
+  const WeightSource& whole_;
+  const Shards& shards_;
+  int rank_;
+};
+
+}  // namespace onekernel
