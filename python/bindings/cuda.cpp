@@ -55,7 +55,7 @@ cuda::CachedBinary compile(const std::string& source, const Target& target, cons
     const nb::gil_scoped_acquire gil;
     nb::module_::import_("onekernel._progress").attr("_preload_nvrtc")();
   }
-  return cuda::compile_cached(cuda::compilation_for(source, target.architecture), cache_dir({}), notice);
+  return cuda::compile_cached(cuda::compilation_for(source, target.runs_on()), cache_dir({}), notice);
 }
 
 void make_call(GpuCall* call, const tensor::Graph& graph, int index, bool sizes_vary, nb::handle on_notice,

@@ -8,7 +8,7 @@ void plan_batch(Plan& plan) {
   // With fewer, too few bytes would be in flight for it to beat steps that take turns.
   constexpr int kLeastSlots = 9;
   constexpr std::int64_t kLine = 256;
-  if (!plan.target.is_gpu()) return;
+  if (!plan.target.is_gpu() || !plan.target.has_feeders) return;
   const Program& program = plan.program;
   BatchPlan batch{.scratch_bytes = std::max(plan.scratch_bytes,
                                             kBatchScratchBytes + (plan.has_routes ? kChoicesBytes : 0)),

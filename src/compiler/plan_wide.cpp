@@ -41,7 +41,9 @@ std::int64_t take_place(std::map<std::int64_t, std::int64_t>& used, std::int64_t
 }  // namespace
 
 void plan_wide(Plan& plan, const Tuning& tuning) {
-  if (!plan.target.is_gpu() || plan.target.shared_bytes < kWideSharedBytes || tuning.wide_rows == 0) return;
+  if (!plan.target.is_gpu() || !plan.target.has_feeders || plan.target.shared_bytes < kWideSharedBytes ||
+      tuning.wide_rows == 0)
+    return;
   const Program& program = plan.program;
   WidePlan wide{.rows = static_cast<int>(round_up(tuning.wide_rows, kWidePatchTokens)),
                 .offsets = std::vector<std::int64_t>(program.tensors.size(), -1)};

@@ -19,7 +19,7 @@ int queue_depth_of(const Load& load) {
 // Likewise. With a ring, these last through a batch's attention. More would crowd its pages out of L2. A
 // scout cannot follow a route.
 int scout_slots_of(const Plan& plan) {
-  if (plan.has_routes) return 0;
+  if (plan.has_routes || !plan.target.has_feeders) return 0;
   std::int64_t excess = 0;
   for (const Worker& worker : plan.workers)
     for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;

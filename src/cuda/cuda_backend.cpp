@@ -54,7 +54,7 @@ class CudaBackend final : public Backend {
     ensure(bytes > 0 && bytes <= plan_->layout.bytes,
            "a plain read of {} bytes does not fit the plan's memory", bytes);
     const Binary binary =
-        compile_cubin(compilation_for("#include \"device/plain_read.cuh\"\n", plan_->target.architecture));
+        compile_cubin(compilation_for("#include \"device/plain_read.cuh\"\n", plan_->target.runs_on()));
     return ranks_.first().plain_read_seconds(binary.cubin, bytes) *
            (where_.gpus.empty() ? plan_->target.ranks : 1);
   }
@@ -101,10 +101,10 @@ void check_fit(const Plan& plan, const Options& options) {
   const Target gpu = find_gpu().target;
   const Target& target = plan.target;
   const int workers = target.workers * (options.ranks.gpus.empty() ? target.ranks : 1);
-  require(target.architecture == gpu.architecture && workers <= gpu.workers &&
-              target.shared_bytes <= gpu.shared_bytes,
-          "the plan is for {} with {} SMs of {} bytes, and the GPU is {} with {} of {}", target.architecture,
-          workers, target.shared_bytes, gpu.architecture, gpu.workers, gpu.shared_bytes);
+  require(
+      target.runs_on() == gpu.runs_on() && workers <= gpu.workers && target.shared_bytes <= gpu.shared_bytes,
+      "the plan is for {} with {} SMs of {} bytes, and the GPU is {} with {} of {}", target.architecture,
+      workers, target.shared_bytes, gpu.architecture, gpu.workers, gpu.shared_bytes);
   check_memory(plan, options.capacity, free_bytes(options.ranks, target.ranks));
 }
 

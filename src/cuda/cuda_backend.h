@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "cuda/architectures.h"
 #include "cuda/rank_group.h"
 #include "runtime/backend.h"
 #include "runtime/pack.h"
@@ -17,13 +18,11 @@ struct Gpu {
   Target target;
 };
 
-// A visible GPU. Throws an InputError that says why, if it is not there or cannot run a plan.
+// A visible GPU, as a proxy if ONEKERNEL_TARGET says so. Throws an InputError that says why, if it is not
+// there or cannot run a plan.
 Gpu gpu_at(int index);
 // The first.
 Gpu find_gpu();
-
-// The usual GPU of an architecture such as "sm_90", for planning without one. Throws InputError.
-Target named_target(const std::string& architecture);
 
 struct Kernel {
   std::string source;

@@ -1,4 +1,5 @@
 // Which GPUs can run a plan, and the kernel for one.
+#include <cstdlib>
 #include <future>
 #include <set>
 
@@ -13,8 +14,6 @@
 namespace onekernel::cuda {
 namespace {
 
-// The device code needs its bulk copies and its way of moving registers between warps.
-constexpr std::string_view kArchitecture = "sm_90";
 // NVRTC 13's cubins do not load on older ones.
 constexpr int kOldestDriver = 13000;
 // For the task lists, the page tables and the kernel's code.
@@ -28,15 +27,16 @@ struct Compiled {
 };
 
 // An empty source stands for a kernel that is not wanted.
-Compiled compile_kernel(const std::string& source, const std::filesystem::path& cache_dir) {
+Compiled compile_kernel(const std::string& source, const Target& target,
+                        const std::filesystem::path& cache_dir) {
   Compiled compiled;
   if (source.empty()) return compiled;
-  Compilation compilation = compilation_for(source, std::string(kArchitecture));
+  Compilation compilation = compilation_for(source, target.runs_on());
   compilation.flags.emplace_back("--split-compile=4");
   compiled.cached =
       compile_cached(compilation, cache_dir, [&](const std::string& line) { compiled.notices.insert(line); });
   // With fewer, the warps that ask for more would wait for ever.
-  ensure(compiled.cached.binary.registers == device::kLaunchRegisters,
+  ensure(!target.has_feeders || compiled.cached.binary.registers == device::kLaunchRegisters,
          "the kernel has {} registers a thread instead of {}", compiled.cached.binary.registers,
          device::kLaunchRegisters);
   return compiled;
@@ -46,32 +46,28 @@ Compiled compile_kernel(const std::string& source, const std::filesystem::path& 
 
 Gpu gpu_at(int index) {
   const Properties gpu = device_properties(index);
-  const std::string architecture = fmt::format("sm_{}{}", gpu.major, gpu.minor);
-  require(architecture == kArchitecture, "{} is {}, which is not supported (supported: {}, such as the H100)",
-          gpu.name, architecture, kArchitecture);
+  const Target target = target_of(gpu.name, fmt::format("sm_{}{}", gpu.major, gpu.minor), gpu.multiprocessors,
+                                  gpu.shared_bytes);
   require(gpu.driver_version >= kOldestDriver,
           "the NVIDIA driver is for CUDA {}.{}, and onekernel needs 13 or later", gpu.driver_version / 1000,
           gpu.driver_version % 1000 / 10);
   require(gpu.cooperative, "{} does not allow cooperative launches here", gpu.name);
-  return {gpu.name, {architecture, gpu.multiprocessors, gpu.shared_bytes}};
+  const char* other =
+      std::getenv("ONEKERNEL_TARGET");  // NOLINT(concurrency-mt-unsafe): onekernel never sets one
+  if (other == nullptr || *other == 0) return {gpu.name, target};
+  const Target proxy = as_proxy(target, other);
+  return {fmt::format("{}, as {} with {} SMs", gpu.name, proxy.architecture, proxy.workers), proxy};
 }
 
 Gpu find_gpu() { return gpu_at(0); }
 
-Target named_target(const std::string& architecture) {
-  require(architecture == kArchitecture, "target {:?} is not supported (supported: {}, cpu)", architecture,
-          kArchitecture);
-  return {.architecture = architecture, .workers = 132, .shared_bytes = 227 << 10};  // the H100 SXM
-}
-
 Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, const Notice& notice,
                     bool expects_batches) {
-  require(plan.target.architecture == kArchitecture, "there is no device code for {} (supported: {})",
-          plan.target.architecture, kArchitecture);
+  require(plan.target.is_gpu(), "there is no device code for {}", plan.target.architecture);
   const auto start = [&](std::string source) {
-    return std::async(std::launch::async, compile_kernel, std::move(source), cache_dir);
+    return std::async(std::launch::async, compile_kernel, std::move(source), plan.target, cache_dir);
   };
-  Kernel kernel{.source = generate_source(plan), .registers = device::kLaunchRegisters, .from_cache = true};
+  Kernel kernel{.source = generate_source(plan), .from_cache = true};
   const std::string batch_source = plan.batch.exists() ? generate_source(plan, kBatchWidth) : "";
   auto steps = start(kernel.source);
   std::vector<std::future<Compiled>> wide;
@@ -83,6 +79,7 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
 
   std::set<std::string> notices;
   const auto take = [&](Compiled compiled) {
+    kernel.registers = std::max(kernel.registers, compiled.cached.binary.registers);
     kernel.spill_bytes += compiled.cached.binary.spill_bytes;
     kernel.from_cache &= compiled.cached.from_cache;
     if (notices.empty()) notices = std::move(compiled.notices);
@@ -92,8 +89,8 @@ Kernel build_kernel(const Plan& plan, const std::filesystem::path& cache_dir, co
   kernel.wide_cubin = take(wide[0].get());
   for (auto& draft : std::span(wide).subspan(1)) kernel.draft_wide_cubins.push_back(take(draft.get()));
   if (plan.batch.exists())
-    kernel.batch_cubin = [cubin = take(batch.get()), batch_source, cache_dir] {
-      return cubin.empty() ? compile_kernel(batch_source, cache_dir).cached.binary.cubin : cubin;
+    kernel.batch_cubin = [cubin = take(batch.get()), batch_source, target = plan.target, cache_dir] {
+      return cubin.empty() ? compile_kernel(batch_source, target, cache_dir).cached.binary.cubin : cubin;
     };
   if (notice) std::ranges::for_each(notices, notice);
   return kernel;

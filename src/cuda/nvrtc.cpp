@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "cuda/architectures.h"
 #include "cuda/library.h"
 
 namespace onekernel::cuda {
@@ -68,7 +69,7 @@ std::string first_error(const std::string& log) {
 Compilation compilation_for(std::string source, const std::string& architecture) {
   return {std::move(source),
           device_headers(),
-          {"--gpu-architecture=" + architecture + "a", "--std=c++17",
+          {"--gpu-architecture=" + nvrtc_name(architecture), "--std=c++17",
            // For the lambdas in templates.
            "--device-as-default-execution-space",
            // Else the compiler may fuse differently at each width, and a token's bits would depend on it.

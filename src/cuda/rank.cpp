@@ -193,7 +193,9 @@ void Rank::start_loop(int rows, bool traced) {
   loop.arguments.ranks = arguments_.ranks;
   loop.arguments.trace = traced ? trace_ : nullptr;
   void* argument = &loop.arguments;
-  stream_->launch_cooperative(loop.function, plan_.target.workers, device::kBlockThreads, &argument);
+  stream_->launch_cooperative(loop.function, plan_.target.workers,
+                              plan_.target.has_feeders ? device::kBlockThreads : device::kTaskThreads,
+                              &argument);
 }
 
 void Rank::start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages, int given) {

@@ -11,7 +11,13 @@ namespace onekernel::device {
 
 constexpr int kLanes = 32;
 constexpr int kTaskThreads = kWarps * kLanes;
-// One more group of four warps holds the feeders, the watchdog and the scout.
+// Without feeders a block has only these, or each thread could have just 168 registers.
+#ifdef ONEKERNEL_NO_FEEDERS
+constexpr bool kHasFeeders = false;
+#else
+constexpr bool kHasFeeders = true;
+#endif
+// With them, one more group of four warps holds the feeders, the watchdog and the scout.
 constexpr int kBlockThreads = kTaskThreads + 4 * kLanes;
 // The block starts with an even share of the SM's registers, which the two kinds of warp then redivide.
 constexpr int kLaunchRegisters = 168;

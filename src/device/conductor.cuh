@@ -4,6 +4,7 @@
 
 #include "device/logit_parts.cuh"
 #include "device/next_step.cuh"
+#include "device/watchdog.cuh"
 #include "device/wishes.cuh"
 #include "runtime/round_steps.h"
 
@@ -29,9 +30,12 @@ class Conductor {
     const int width = control().step.width;
     load(width);
     sync_task_threads();
+    // Beside the wait. If it comes too late for this step, it serves the next.
+    if (!kHasFeeders && thread_.index == kLanes) look_at_mailbox(arguments_);
     const auto wait = [&] {
       wait_for_choices();
-      const bool failed = load_system(&arguments_.counters[kFailed].value) != 0;
+      const bool failed =
+          load_system(&arguments_.counters[kFailed].value) != 0 || (!kHasFeeders && control().given_up);
       // It may have been another rank's watchdog.
       if (Kernel::kRanks > 1 && failed) store_system(&arguments_.mail.box->failed, 1);
       return failed;

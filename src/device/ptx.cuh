@@ -116,7 +116,13 @@ __device__ inline void load_constant(unsigned* to, const void* from) {
 
 // Asks for a multiple of 16 aligned bytes to be brought into L2. It orders nothing, and changes no result.
 __device__ inline void prefetch(const void* from, unsigned bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+  if constexpr (kHasFeeders) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+  } else {
+#pragma unroll 4
+    for (unsigned at = 0; at < bytes; at += 128)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(from) + at) : "memory");
+  }
 }
 
 // Another SM sees the whole word or none of it. It orders nothing.
@@ -298,6 +304,43 @@ __device__ inline void start_word_copy(unsigned& to, const unsigned* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from) : "memory");
 }
 __device__ inline void wait_for_word_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Starts to copy 16 aligned bytes that are read once, if they are `wanted`.
+__device__ inline void start_streaming_copy_if(bool wanted, void* to, const void* from) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0;"
+      "@p cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2; }" ::"r"(shared_address(to)),
+      "l"(from), "l"(streaming_policy()), "r"(wanted ? 1 : 0)
+      : "memory");
+}
+
+// Makes a group of the small copies that this thread has started since the last one. It may be empty.
+__device__ inline void group_small_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Until all of this thread's groups but the latest kPending have landed.
+template <int kPending>
+__device__ inline void wait_for_small_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// A warp reads four 8 by 8 matrices of 16-bit numbers from shared memory. Lane 8m + i says where line i of
+// matrix m lies. Lane 4g + q gets, in word m, numbers 2q and 2q + 1 of line g; or if kTransposed, number g of
+// lines 2q and 2q + 1.
+template <bool kTransposed>
+__device__ inline uint4 load_matrices(unsigned address) {
+  uint4 words;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  return words;
+}
 
 // ---- Arithmetic ----
 

@@ -14,6 +14,20 @@ struct OpenRoute {
   volatile unsigned wanted[kBatchFeeders];  // the number that each feeder has, or waits for
 };
 
+// Without feeders: how far a warp has come in the worker's loads.
+struct OwnLoads {
+  int index;  // of the next
+  int end;
+  unsigned steps;
+  // What is left of the one in hand, from its current group of tiles on.
+  unsigned offset;
+  unsigned tiles;
+  unsigned tile_bytes;
+  unsigned along;
+  int routed_tiles;  // of the share of the next, so far
+  int has_route;     // that is open, and no load has followed yet
+};
+
 struct Control {
   Barrier full[kMaxSlots];
   Barrier empty[kMaxSlots];
@@ -27,7 +41,7 @@ struct Control {
   unsigned rows_sampled;
   unsigned steps_kept;
 
-  WorkerRecord lists[kMaxModels];  // if there are several
+  WorkerRecord lists[kMaxModels];  // if there are several, or no feeders
 
   // Between the task threads, the feeder and the watchdog.
   volatile unsigned long long host;  // in the first worker, the latest HostState
@@ -43,7 +57,15 @@ struct Control {
 
   int window;  // of the task, if its body serves several
 
-  unsigned next_record[kTaskThreads];  // each thread's word of its first row
+  union {
+    unsigned next_record[kTaskThreads];  // each thread's word of its first row
+    OwnLoads own_loads[kWarps];
+  };
+  // Only without feeders.
+  const char* memory;
+  const LoadRecord* loads;
+  int most_looks;  // in one wait
+  int stuck_task;
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
@@ -65,10 +87,14 @@ __device__ inline Layout& scratch() {
 }
 
 // A whole warp waits until all its lanes are content. Every wait for another worker goes through here, which
-// is what lets the watchdog bound it.
+// is what lets the watchdog bound it. Without feeders there is none, and a wait counts its looks.
 template <class Condition>
 __device__ inline void wait_until(Condition condition) {
-  while (!__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up)) {
+  for (int looks = 0; !__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up);
+       ++looks) {
+    if (kHasFeeders || looks < control().most_looks) continue;
+    control().stuck_task = control().current_task[threadIdx.x / kLanes];
+    control().given_up = 1;
   }
 }
 

@@ -7,6 +7,7 @@
 #include "device/proposals.cuh"
 #include "device/sampler.cuh"
 #include "device/task.cuh"
+#include "device/watchdog.cuh"
 
 namespace onekernel::device {
 
@@ -17,11 +18,13 @@ class StepEnd {
   __device__ StepEnd(const Arguments& arguments, int steps_done)
       : arguments_(arguments),
         steps_done_(steps_done),
-        sampled_(steps_done > 0 && is_first_rank() ? sampled_rows<Kernel>(thread_) : 0) {}
+        // A vote, so that the compiler knows that all lanes agree.
+        is_first_rank_(Kernel::kRanks == 1 || __all_sync(kAllLanes, arguments.ranks.own == 0)),
+        sampled_(steps_done > 0 && is_first_rank_ ? sampled_rows<Kernel>(thread_) : 0) {}
 
   __device__ __forceinline__ void run() const {
     if (steps_done_ > 0) finish_step();
-    if (blockIdx.x == 0 && is_first_rank()) {
+    if (blockIdx.x == 0 && is_first_rank_) {
       Conductor<Kernel>(arguments_, thread_).run([&] { wait_for_step(); });
     } else if (blockIdx.x == 0 && thread_.warp == 0) {
       wait_for_step();
@@ -36,16 +39,11 @@ class StepEnd {
   }
 
  private:
-  [[nodiscard]] __device__ bool is_first_rank() const {
-    return Kernel::kRanks == 1 || arguments_.ranks.own == 0;
-  }
-
   // For a rank's first warp. Before the first step, it shows that every rank has reset its memory.
   __device__ __forceinline__ void wait_for_step() const {
     wait_for_count(arguments_.counters[sampled_ != 0 ? kRowsSampled : kArrivals],
                    sampled_ != 0 ? control().rows_sampled : steps_done_ * gridDim.x);
-    if constexpr (Kernel::kRanks > 1)
-      meet_ranks<Kernel::kRanks>(arguments_, thread_.lane, 0, is_first_rank());
+    if constexpr (Kernel::kRanks > 1) meet_ranks<Kernel::kRanks>(arguments_, thread_.lane, 0, is_first_rank_);
   }
 
   // Of the step that has ended.
@@ -100,7 +98,9 @@ class StepEnd {
 
   __device__ void arrive(ControlCounter counter) const {
     sync_task_threads();
-    if (thread_.index == 0) release_increment(&arguments_.counters[counter].value);
+    if (thread_.index != 0) return;
+    if constexpr (!kHasFeeders) own_up<Kernel::kRanks>(arguments_);
+    release_increment(&arguments_.counters[counter].value);
   }
 
   __device__ void wait_for(ControlCounter counter, unsigned count) const {
@@ -111,6 +111,7 @@ class StepEnd {
   const Arguments& arguments_;
   const int steps_done_;
   const Thread thread_;
+  const bool is_first_rank_;
   const Rows sampled_;
 };
 

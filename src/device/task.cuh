@@ -18,16 +18,19 @@ template <int kRows>
 class Record {
  public:
   // The first row comes through shared memory. A register that is idle for a whole task is the first that the
-  // compiler spills, and storing it would wait for memory.
+  // compiler spills, and storing it would wait for memory. Without feeders there are more registers, and
+  // waiting for a copy would wait for the whole ring.
   __device__ void fetch(const Arguments& arguments, int index, const Thread& thread) {
     const unsigned* words = arguments.tasks + index * kRows * kLanes + thread.lane;
-    start_word_copy(control().next_record[thread.index], words);
+    if constexpr (kHasFeeders) start_word_copy(control().next_record[thread.index], words);
 #pragma unroll
-    for (int row = 1; row < kRows; ++row) load_constant<4>(rows_ + row, words + row * kLanes);
+    for (int row = kHasFeeders ? 1 : 0; row < kRows; ++row)
+      load_constant<4>(rows_ + row, words + row * kLanes);
   }
 
   // Once after each fetch, and before the next.
   [[nodiscard]] __device__ Record take(const Thread& thread) const {
+    if constexpr (!kHasFeeders) return *this;
     wait_for_word_copies();
     Record record = *this;
     record.rows_[0] = control().next_record[thread.index];

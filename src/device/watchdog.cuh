@@ -10,6 +10,8 @@ namespace onekernel::device {
 constexpr unsigned kWatchIntervalNs = 4000;
 // A longer gap between two looks means that the whole kernel was switched out, and does not count.
 constexpr long long kLongestGapNs = 1000000;
+// Without a watchdog, a look at another worker's data is taken to last this long.
+constexpr long long kLookNs = 300;
 // After standing still for this long, a worker looks whether another has failed.
 constexpr long long kSuspiciousNs = 200000;
 
@@ -25,11 +27,22 @@ __device__ inline void look_at_mailbox(const Arguments& arguments) {
 }
 
 template <int kRanks>
-__device__ inline void give_up(const Arguments& arguments, int task) {
+__device__ inline void report_failure(const Arguments& arguments, int task) {
   for_copies<kRanks>(arguments.ranks, reinterpret_cast<int*>(&arguments.counters[kFailed].value),
                      [](int* to) { store_system(to, 1); });
   store_system(&arguments.mail.box->failed, 1);
   store_system(arguments.stuck_tasks + blockIdx.x, task);
+}
+
+// Without a watchdog: before a worker lets a step end, or ends itself.
+template <int kRanks>
+__device__ inline void own_up(const Arguments& arguments) {
+  if (control().given_up) report_failure<kRanks>(arguments, control().stuck_task);
+}
+
+template <int kRanks>
+__device__ inline void give_up(const Arguments& arguments, int task) {
+  report_failure<kRanks>(arguments, task);
   // Garbage from this worker would free the others, so let them note where they are first.
   for (const long long since = nanoseconds(); nanoseconds() - since < kLongestGapNs;)
     __nanosleep(kWatchIntervalNs);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "device/feeder.cuh"
+#include "device/own_ring.cuh"
 #include "device/step_end.cuh"
 #include "device/watchdog.cuh"
 
@@ -19,10 +20,15 @@ class Worker {
 
   __device__ __forceinline__ void run() {
     if constexpr (Kernel::kModels == 1) next_.fetch(arguments_, lists_.first_task, Thread());
+    if constexpr (!kHasFeeders && Kernel::kModels == 1) ring_.fill();
 #pragma unroll 1
     for (; start_step<Kernel>(arguments_, steps_done_); ++steps_done_) {
       if constexpr (Kernel::kModels > 1) {
-        wait_for_word_copies();
+        if constexpr (kHasFeeders) {
+          wait_for_word_copies();
+        } else {
+          ring_.fill();
+        }
         next_.fetch(arguments_, lists().first_task, Thread());
       }
 #pragma unroll 1
@@ -71,13 +77,20 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
   const WorkerRecord lists = arguments.workers[blockIdx.x];
   if (threadIdx.x == 0) {
     Control& shared = control();
-    init_ring<Kernel>();
+    if constexpr (kHasFeeders) {
+      init_ring<Kernel>();
+    } else {
+      for (OwnLoads& own : shared.own_loads) own = {};
+      shared.memory = arguments.memory;
+      shared.loads = arguments.loads;
+      shared.most_looks = static_cast<int>(arguments.wait_limit_ns / kLookNs);
+    }
     shared.step.width = 0;
     shared.step.model = 0;
     for (int model = 0; model < Kernel::kModels; ++model) {
       shared.runs[model] = 0;
       shared.previous_width[model] = 0;
-      if constexpr (Kernel::kModels > 1)
+      if constexpr (Kernel::kModels > 1 || !kHasFeeders)
         shared.lists[model] = arguments.workers[model * gridDim.x + blockIdx.x];
     }
     shared.steps_kept = 0;
@@ -97,7 +110,11 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
     if constexpr (Kernel::kReadsGiven) shared.sequences = arguments.sequences;
   }
   __syncthreads();
-  if (Thread().warp < kWarps) {
+  if constexpr (!kHasFeeders) {
+    Worker<Kernel>(arguments, lists).run();
+    sync_task_threads();
+    if (threadIdx.x == 0) own_up<Kernel::kRanks>(arguments);
+  } else if (Thread().warp < kWarps) {
     take_task_registers();
     Worker<Kernel>(arguments, lists).run();
   } else {

@@ -55,6 +55,11 @@ foreach(folder tensor_gpu backend)
   set_tests_properties(${folder} PROPERTIES COST 100)
 endforeach()
 
+# The kernel without feeders, in the smallest ring.
+add_test(NAME backend_sm_86 COMMAND backend_tests
+  --gtest_filter=*.ADecoderMatches*/Gpu:*.MatchTheOracleInSteps*/Gpu:*.ExpertsDraft*/Gpu:*.ASequenceThatIsAskedToLeave*/Gpu:Watchdog.*)
+set_tests_properties(backend_sm_86 PROPERTIES ENVIRONMENT ONEKERNEL_TARGET=sm_86 COST 50)
+
 # The target asan_tests links the same objects with a library that has ASan and UBSan, which spares compiling the
 # tests again. `ctest -C asan -L asan` runs them.
 set(ONEKERNEL_ASAN_LIBRARY "" CACHE FILEPATH "libonekernel.a from a build with ONEKERNEL_SANITIZE=address,undefined")

@@ -28,3 +28,17 @@ def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     assert result["registers"] > 0
     assert result["spill_bytes"] == 0
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
+def test_the_other_targets_have_none_either(target, tmp_path, capsys):
+    assert main(["explain", str(PRESETS["Qwen3-8B"].write(tmp_path)), "--target", target, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["spill_bytes"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_nor_has_a_rank(ranks, tmp_path, capsys):
+    options = ["--tensor-parallel-size", str(ranks), "--max-num-seqs", "16", "--json"]
+    assert main(["explain", str(PRESETS["Qwen3-8B"].write(tmp_path)), *options]) == 0
+    assert json.loads(capsys.readouterr().out)["spill_bytes"] == 0

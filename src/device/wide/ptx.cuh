@@ -25,12 +25,6 @@ __device__ inline void start_small_copy(void* to, const void* from, bool exists)
                "r"(exists ? 16 : 0)
                : "memory");
 }
-__device__ inline void group_small_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-// Until all of this thread's groups but the latest kPending have landed.
-template <int kPending>
-__device__ inline void wait_for_small_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
 
 // Orders all memory accesses among the four warps of a squad.
 __device__ inline void sync_squad(int squad) {
@@ -53,13 +47,17 @@ __device__ inline void begin_wgmmas(float (&sums)[kCount], uint4 (&operands)[kOp
   for (uint4& a : operands) asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
 #pragma unroll
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+#ifndef ONEKERNEL_NO_WGMMA
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#endif
 }
 
 // Waits until this warp's have read their operands and written their sums.
 template <int kCount>
 __device__ inline void end_wgmmas(float (&sums)[kCount]) {
+#ifndef ONEKERNEL_NO_WGMMA
   asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#endif
 #pragma unroll
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
@@ -95,10 +93,26 @@ __device__ inline void end_wgmmas(float (&sums)[kCount]) {
 template <bool kIsBfloat16, int kColumns, bool kLinesAreDepth = false>
 __device__ __forceinline__ void wgmma(float* c, uint4 a, unsigned long long b) {
   static_assert(kColumns == 64 || (kColumns == 256 && !kLinesAreDepth));
+#ifdef ONEKERNEL_NO_WGMMA
+  // Each warp reads all of b for itself, 16 columns at a time.
+  const unsigned lane = threadIdx.x % kLanes;
+  const unsigned first = static_cast<unsigned>(b & 0x3FFF) << 4;
+#pragma unroll
+  for (int i = 0; i < kColumns / 16; ++i) {
+    const unsigned line = kLinesAreDepth ? lane % 16 : 16 * i + lane / 16 * 8 + lane % 8;
+    const unsigned piece = kLinesAreDepth ? 2 * i + lane / 16 : first / 16 % 8 + lane / 8 % 2;
+    const uint4 words =
+        load_matrices<kLinesAreDepth>(first / 128 * 128 + line * 128 + (piece ^ lane % 8) * 16);
+    auto* sums = reinterpret_cast<float (*)[4]>(c + 8 * i);
+    (kIsBfloat16 ? mma_bfloat16 : mma_float16)(sums[0], a, {words.x, words.y});
+    (kIsBfloat16 ? mma_bfloat16 : mma_float16)(sums[1], a, {words.z, words.w});
+  }
+#else
   if constexpr (kColumns == 64 && kIsBfloat16) ONEKERNEL_WGMMA_64("bf16");
   if constexpr (kColumns == 64 && !kIsBfloat16) ONEKERNEL_WGMMA_64("f16");
   if constexpr (kColumns == 256 && kIsBfloat16) ONEKERNEL_WGMMA_256("bf16");
   if constexpr (kColumns == 256 && !kIsBfloat16) ONEKERNEL_WGMMA_256("f16");
+#endif
 }
 
 }  // namespace onekernel::device::wide

@@ -18,7 +18,8 @@ struct Attention {
   template <bool kTrees>
   struct ShapeWith : AttentionShape<kHeads, kKvHeads, kSize, kScaleBits, kWindow, kSoftCapBits, kHasSinks> {
     static constexpr bool kHasTrees = kTrees;
-    static constexpr int kHeldPages = kSize <= 128 ? 2 : 1;  // that a warp has registers for
+    static constexpr int kHeldPages =
+        kSize <= (kHasFeeders ? 128 : 64) ? 2 : 1;  // that a warp has registers for
     static constexpr int kRoundPositions = kWarps * kHeldPages * kPagePositions;
     static constexpr int kStrands = attention_strands(kHeads, kKvHeads);
 

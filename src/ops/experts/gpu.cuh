@@ -13,7 +13,9 @@ struct Experts {
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
     Choices& choices = Choices::of<Body>();
     choices.read<Shape>(task);
-    if (kOpensRoute && task.thread.warp == 0) open_route<Ring::kFeeders>(choices.set, task.thread.lane);
+    if constexpr (kOpensRoute && !kHasFeeders) ring.follow(choices.set, task.thread);
+    if constexpr (kOpensRoute && kHasFeeders)
+      if (task.thread.warp == 0) open_route<Ring::kFeeders>(choices.set, task.thread.lane);
     task.note_inputs_ready();  // in case it gets no tile
     if constexpr (Body::kRows == kBatchWidth) stage_input(task);
 #pragma unroll 1

@@ -7,6 +7,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "cuda/architectures.h"
 #include "tensor/cuda/source.h"
 
 namespace onekernel::tensor {
@@ -42,7 +43,7 @@ class KernelWriter {
   }
 
   Kernel write() && {
-    kernel_.source = std::move(source_.text);
+    kernel_.source = cuda::defines_for(plan_.target) + source_.text;
     for (const Method& method : methods_)
       kernel_.records_at = std::max(kernel_.records_at, method.scratch_end);
     link_tasks();

@@ -63,38 +63,23 @@ __device__ inline void start_copy(int to, Word from, int bytes) {
 }
 
 // Makes a group of the copies that this thread has started since the last one. It may be empty.
-__device__ inline void group_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ inline void group_copies() { onekernel::device::group_small_copies(); }
 
 // Until all of this thread's groups but the latest kPending have landed. Other threads need a barrier too.
 template <int kPending>
 __device__ inline void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  onekernel::device::wait_for_small_copies<kPending>();
 }
 
 // Asks for whole pieces to be brought into L2. It orders nothing, and changes no result.
 __device__ inline void prefetch(Word from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+  onekernel::device::prefetch(global_at<char>(from), bytes);
 }
 
-// A warp reads four 8 by 8 matrices of 16-bit numbers from shared memory. Lane 8m + i says where line i of
-// matrix m lies. Lane 4g + q gets, in word m, numbers 2q and 2q + 1 of line g; or if kTransposed, number g of
-// lines 2q and 2q + 1.
 template <bool kTransposed>
 __device__ inline uint4 load_matrices(int line) {
-  const unsigned address = onekernel::device::shared_address(shared_memory) + line;
-  uint4 words;
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-                 : "r"(address)
-                 : "memory");
-  }
-  return words;
+  return onekernel::device::load_matrices<kTransposed>(onekernel::device::shared_address(shared_memory) +
+                                                       line);
 }
 
 }  // namespace onekernel::tensor::device

@@ -8,7 +8,6 @@
 #include "cpu/cpu_backend.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/driver.h"
-#include "cuda/source.h"
 #include "emulator/kernels.h"
 #include "onekernel/error.h"
 #include "support/decoder.h"
@@ -38,9 +37,7 @@ class Ranks : public WithTrees {
   }
 
   static Plan plan_for(const Graph& graph, int ranks, std::int64_t pages) {
-    Target target = GetParam() == Device::cpu
-                        ? cpu_target(2)
-                        : gpu_target(is_emulated() ? 2 : cuda::find_gpu().target.workers / ranks);
+    Target target = GetParam() == Device::cpu ? cpu_target(2) : test_target(scaled(2, kAllWorkers), ranks);
     target.ranks = ranks;
     return compile(graph, target, pages);
   }
@@ -54,12 +51,8 @@ class Ranks : public WithTrees {
       const std::chrono::microseconds delay(2);
       if (GetParam() == Device::cpu)
         return cpu::make_backend(plan, weights, {.capacity = capacity, .link_delay = delay});
-      const auto image = [plan](int rows) {
-        return kernel_image(KernelKind::step, cuda::generate_source(*plan, rows));
-      };
-      const cuda::Kernel kernel{.cubin = image(kMaxWidth), .batch_cubin = [=] { return image(kBatchWidth); }};
       return cuda::make_backend(
-          plan, kernel, weights,
+          plan, loop_kernels(*plan), weights,
           {std::chrono::milliseconds(wait_limit_ms), capacity, {own_gpus(plan->target.ranks)}, delay});
     };
   }
@@ -73,8 +66,7 @@ class Ranks : public WithTrees {
     std::vector<std::string> sources;
     for (const int ranks : sizes())
       for (const Graph& graph : {decoder(), mixture()})
-        for (const int rows : {kMaxWidth, kBatchWidth})
-          sources.push_back(cuda::generate_source(plan_for(graph, ranks, 1), rows));
+        std::ranges::move(loop_sources(plan_for(graph, ranks, 1)), std::back_inserter(sources));
     compile_kernels(KernelKind::step, sources);
   }
 

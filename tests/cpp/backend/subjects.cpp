@@ -5,7 +5,6 @@
 #include "cpu/cpu_backend.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/driver.h"
-#include "cuda/source.h"
 #include "emulator/kernels.h"
 #include "support/decoder.h"
 #include "support/mixture.h"
@@ -83,8 +82,7 @@ Graph odd_graph() {
 }
 
 Target target_of(const Subject& subject) {
-  return gpu_target(is_emulated() ? subject.workers
-                                  : std::min(subject.workers_on_gpu, cuda::find_gpu().target.workers));
+  return test_target(is_emulated() ? subject.workers : subject.workers_on_gpu);
 }
 
 // A real GPU has a host with the cores to compile them all at once.
@@ -109,7 +107,7 @@ void compile_all() {
   for (const Subject& subject : all.more_mixtures) chosen.push_back(&subject);
   for (const Subject* subject : chosen) {
     const Plan plan = compile(subject->graph, target_of(*subject), 1, subject->tuning);
-    for (const int rows : {kMaxWidth, kBatchWidth}) sources.push_back(cuda::generate_source(plan, rows));
+    std::ranges::move(loop_sources(plan), std::back_inserter(sources));
   }
   compile_kernels(KernelKind::step, sources);
 }
@@ -168,11 +166,8 @@ MakeBackend OnBackend::maker(const Capacity& capacity, int wait_limit_ms) {
     if (GetParam() == Device::cpu) return cpu::make_backend(plan, weights, {.capacity = capacity});
     if (is_real_gpu()) [[maybe_unused]]
       static const bool compiled = (compile_all(), true);
-    const auto image = [plan](int rows) {
-      return kernel_image(KernelKind::step, cuda::generate_source(*plan, rows));
-    };
-    const cuda::Kernel kernel{.cubin = image(kMaxWidth), .batch_cubin = [=] { return image(kBatchWidth); }};
-    return cuda::make_backend(plan, kernel, weights, {std::chrono::milliseconds(wait_limit_ms), capacity});
+    return cuda::make_backend(plan, loop_kernels(*plan), weights,
+                              {std::chrono::milliseconds(wait_limit_ms), capacity});
   };
 }
 

@@ -7,10 +7,12 @@
 
 namespace onekernel::testing {
 
+constexpr int kAllWorkers = 1 << 20;
+
 struct Subject {
   Graph graph;
-  int workers = 2;           // few, since each takes the emulator as long as any other
-  int workers_on_gpu = 132;  // a real one
+  int workers = 2;                   // few, since each takes the emulator as long as any other
+  int workers_on_gpu = kAllWorkers;  // a real one
   Tuning tuning;
 };
 

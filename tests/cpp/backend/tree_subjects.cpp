@@ -70,7 +70,7 @@ Plan plan_for(const TreeSubject& subject, TreeRules rules, Target target, int pa
 }
 
 Target gpu_for(const TreeSubject& subject) {
-  return gpu_target(is_emulated() ? subject.workers : cuda::find_gpu().target.workers / subject.ranks);
+  return test_target(is_emulated() ? subject.workers : kAllWorkers, subject.ranks);
 }
 
 // A real GPU has a host with the cores for that.
@@ -79,8 +79,8 @@ void compile_together() {
   std::vector<std::string> sources;
   for (const TreeSubject* subject :
        {&all.decoder, &all.windowed, &all.carrying, &all.markov, &all.undrafted, &all.mixture, &all.deep})
-    for (const int rows : {kMaxWidth, kBatchWidth})
-      sources.push_back(cuda::generate_source(plan_for(*subject, {}, gpu_for(*subject), 1), rows));
+    std::ranges::move(loop_sources(plan_for(*subject, {}, gpu_for(*subject), 1)),
+                      std::back_inserter(sources));
   compile_kernels(KernelKind::step, sources);
 }
 
@@ -137,9 +137,8 @@ std::unique_ptr<Backend> WithTrees::make(const TreeSubject& subject, TreeRules r
     static const bool compiled = (compile_together(), true);
   const auto plan = std::make_shared<const Plan>(plan_for(subject, rules, gpu_for(subject), kPages));
   const auto image = [](const std::string& source) { return kernel_image(KernelKind::step, source); };
-  cuda::Kernel kernel{.cubin = image(cuda::generate_source(*plan)),
-                      .batch_cubin = [=] { return image(cuda::generate_source(*plan, kBatchWidth)); }};
-  if (subject.has_wide) {
+  cuda::Kernel kernel = loop_kernels(*plan);
+  if (!plan->wide.stages.empty()) {
     kernel.wide_cubin = image(cuda::generate_wide_source(*plan));
     for (const Plan& draft : plan->drafts)
       kernel.draft_wide_cubins.push_back(image(cuda::generate_wide_source(draft)));

@@ -198,9 +198,8 @@ std::vector<int> probed_pages(const WideSubject& subject) {
 int wide_scaled(int emulated, int on_real_gpu) { return is_emulated() ? emulated : on_real_gpu; }
 
 Plan WideSubject::plan(int wide_rows) const {
-  Target target = gpu_target(workers);
-  target.ranks = ranks;
-  return compile(graph, target, kWideSequences * tokens / kPagePositions, {.wide_rows = wide_rows});
+  return compile(graph, test_target(workers, ranks), kWideSequences * tokens / kPagePositions,
+                 {.wide_rows = wide_rows});
 }
 
 const WideSubjects& wide_subjects() {

@@ -97,17 +97,46 @@ void compile_kernels(KernelKind kind, std::vector<std::string> sources) {
   sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
   std::erase_if(sources, [](const std::string& source) { return images().contains(source); });
   if (sources.empty()) return;
-  if (is_emulated()) return compile_for_host(kind, sources);
+  if (is_emulated()) {
+    // Only those with the same macros can share a file.
+    std::map<bool, std::vector<std::string>> alike;
+    for (const std::string& source : sources)
+      alike[source.find("NO_FEEDERS") == std::string::npos].push_back(source);
+    for (const auto& [has_feeders, own] : alike) compile_for_host(kind, own);
+    return;
+  }
   std::map<std::string, std::future<cuda::Binary>> binaries;
   for (const std::string& source : sources)
-    binaries[source] =
-        std::async(std::launch::async, cuda::compile_cubin, cuda::compilation_for(source, "sm_90"));
+    binaries[source] = std::async(std::launch::async, cuda::compile_cubin,
+                                  cuda::compilation_for(source, cuda::find_gpu().target.runs_on()));
   for (auto& [source, binary] : binaries) images()[source] = binary.get().cubin;
 }
 
 std::string kernel_image(KernelKind kind, const std::string& source) {
   compile_kernels(kind, {source});
   return images().at(source);
+}
+
+Target test_target(int most_workers, int ranks) {
+  load_test_driver();
+  Target target = cuda::find_gpu().target;
+  target.workers = std::min(most_workers, target.workers / ranks);
+  target.ranks = ranks;
+  return target;
+}
+
+std::vector<std::string> loop_sources(const Plan& plan) {
+  std::vector sources{cuda::generate_source(plan)};
+  if (plan.batch.exists()) sources.push_back(cuda::generate_source(plan, kBatchWidth));
+  return sources;
+}
+
+cuda::Kernel loop_kernels(const Plan& plan) {
+  const std::vector<std::string> sources = loop_sources(plan);
+  cuda::Kernel kernel{.cubin = kernel_image(KernelKind::step, sources[0])};
+  if (sources.size() > 1)
+    kernel.batch_cubin = [source = sources[1]] { return kernel_image(KernelKind::step, source); };
+  return kernel;
 }
 
 }  // namespace onekernel::testing

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cuda/cuda_backend.h"
+
 namespace onekernel::testing {
 
 bool is_emulated();
@@ -20,5 +22,12 @@ void compile_kernels(KernelKind kind, std::vector<std::string> sources);
 
 // What the driver takes in place of a cubin.
 std::string kernel_image(KernelKind kind, const std::string& source);
+
+// That of the GPU that tests run on, which ONEKERNEL_TARGET can change. Its ranks share at most all its SMs.
+Target test_target(int most_workers, int ranks = 1);
+
+// The step kernel, and the batch kernel if the plan has one.
+std::vector<std::string> loop_sources(const Plan& plan);
+cuda::Kernel loop_kernels(const Plan& plan);
 
 }  // namespace onekernel::testing

@@ -149,6 +149,15 @@ inline void wait_for_word_copies() {
   emulator::wait_for_copies(0);
 }
 
+inline void start_streaming_copy_if(bool wanted, void* to, const void* from) {
+  if (wanted) emulator::start_copy(static_cast<char*>(to), static_cast<const char*>(from), 16);
+}
+inline void group_small_copies() { emulator::group_copies(); }
+template <int kPending>
+inline void wait_for_small_copies() {
+  emulator::wait_for_copies(kPending);
+}
+
 // ---- Arithmetic ----
 
 using emulator::mma_bfloat16;

@@ -36,11 +36,6 @@ inline bool try_wait(Barrier& barrier, unsigned parity) {
 inline void start_small_copy(void* to, const void* from, bool exists) {
   emulator::start_copy(static_cast<char*>(to), static_cast<const char*>(from), exists ? 16 : 0);
 }
-inline void group_small_copies() { emulator::group_copies(); }
-template <int kPending>
-void wait_for_small_copies() {
-  emulator::wait_for_copies(kPending);
-}
 
 inline void sync_squad(int squad) { emulator::meet_at_barrier(2 + squad, 4 * kLanes); }
 

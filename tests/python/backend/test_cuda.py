@@ -82,10 +82,11 @@ def test_a_gpu_that_cannot_be_used_is_an_error():
         _launch.launcher(tensor.Graph(), torch.device("cuda", 99), False)
 
 
-def test_explain_compiles_for_a_gpu_without_one():
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120"])
+def test_explain_compiles_for_a_gpu_without_one(target):
     model, x = mlp("cpu"), torch.randn(2, 8)
-    [plan] = onekernel.explain(model, x, target="sm_90").plans
-    assert (plan.target, plan.spill_bytes) == ("sm_90", 0)
+    [plan] = onekernel.explain(model, x, target=target).plans
+    assert (plan.target, plan.spill_bytes) == (target, 0)
     assert "__global__" in plan.source
     assert f"{plan.registers} registers" in str(plan)
     with pytest.raises(onekernel.InputError, match='target "sm_75" is not supported'):
