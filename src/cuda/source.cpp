@@ -127,6 +127,14 @@ bool reads_given(const Program& program) {
   });
 }
 
+// Looking for them slows a feeder, which an H200's memory then outruns.
+bool has_short_copies(const Plan& plan) {
+  return std::ranges::any_of(plan.workers, [](const Worker& worker) {
+    return std::ranges::any_of(worker.loads,
+                               [](const Load& load) { return is_short_copy(load.tile_bytes % kSlotBytes); });
+  });
+}
+
 Body with_window_of_task(Body body) {
   if (auto* attention = std::get_if<ops::Attention>(&body.anchor)) attention->window = kWindowOfTask;
   return body;
@@ -209,9 +217,11 @@ std::string generate_source(const Plan& plan, int rows) {
   std::string bodies;
   std::string cases;
   bool any_reads_given = false;
+  bool any_short_copies = false;
   for (int model = 0, first = 0; model < plan.models(); ++model) {
     const Plan& own = plan.model(model);
     any_reads_given |= reads_given(own.program);
+    any_short_copies |= !is_batch && has_short_copies(own);
     std::vector<Binding> bindings = is_batch ? batch_bindings_of(own) : bindings_of(own);
     for (Binding& binding : bindings) {
       binding.model = model;
@@ -241,7 +251,7 @@ struct Kernel {{
   using Logit = {logit};
   using Ring = {ring}<Kernel>;
   static constexpr bool kHasScout = {scout}, kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
-  static constexpr bool kHasRoutes = {has_routes}, kReadsGiven = {reads_given};
+  static constexpr bool kHasRoutes = {has_routes}, kReadsGiven = {reads_given}, kHasShortCopies = {short_copies};
 
   template <class AnyBinder>
   __device__ __forceinline__ static void dispatch(int body, const AnyBinder& binder, Ring& ring) {{
@@ -264,7 +274,8 @@ extern "C" __global__ void __launch_bounds__(kHasFeeders ? kBlockThreads : kTask
                                                  : "OwnRing"),
       fmt::arg("scratch", is_batch ? plan.batch.scratch_bytes : plan.scratch_bytes),
       fmt::arg("record_rows", record_rows(plan)), fmt::arg("scout", !is_batch && plan.scout_slots > 0),
-      fmt::arg("cases", cases), fmt::arg("vocabulary", vocabulary),
+      fmt::arg("short_copies", any_short_copies), fmt::arg("cases", cases),
+      fmt::arg("vocabulary", vocabulary),
       fmt::arg("logit", device_name(logits < 0 ? DType::float32 : plan.program.tensors[logits].dtype)),
       fmt::arg("models", plan.models()), fmt::arg("ranks", plan.target.ranks),
       fmt::arg("has_trees", plan.trees.has_value()),

@@ -160,7 +160,7 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
     if (!is_full && (taken - __popc(short_taken) < next.queue_depth() ||
                      in_flight - __popc(short_in_flight) < kAheadDepth)) {
       next.copy(arguments, head);
-      if (Kernel::kRows == kMaxWidth && next.bytes() < Ring::kBytes / 2) {
+      if (Kernel::kHasShortCopies && is_short_copy(next.bytes())) {
         short_taken |= 1U << head.slot;
         short_in_flight |= 1U << head.slot;
       }

@@ -82,6 +82,8 @@ constexpr int kSlotColumns = 1024;
 constexpr int kSlotBytes = kTileRows * kSlotColumns * 2;
 constexpr int kMaxSlots = 16;
 
+ONEKERNEL_SHARED constexpr bool is_short_copy(long long bytes) { return bytes > 0 && bytes < kSlotBytes / 2; }
+
 // A matmul task keeps the sums of this many tiles at once. More would reread the input less often, but
 // take registers.
 constexpr int kGroupTiles = 8;

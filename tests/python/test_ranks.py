@@ -19,43 +19,48 @@ from test_experts import PARAMS, PROMPTS, clear_ids
 finest_modes = pytest.mark.parametrize(("device", "dtype"), FINEST_MODES)
 
 
-@pytest.fixture(autouse=True)
-def share_a_gpu(monkeypatch):
-    if torch.cuda.device_count() < 8:
-        monkeypatch.setenv("ONEKERNEL_VIRTUAL_RANKS", "1")
+@pytest.fixture
+def on_ranks(monkeypatch):
+    """Gives the option for so many ranks, which share a GPU if they must."""
+
+    def options(size):
+        monkeypatch.setenv("ONEKERNEL_VIRTUAL_RANKS", "1" if torch.cuda.device_count() < size else "0")
+        return {"tensor_parallel_size": size}
+
+    return options
 
 
 @finest_modes
 @pytest.mark.parametrize("family", FAMILIES + MIXTURE_FAMILIES)
-def test_a_family_matches(tmp_path, family, device, dtype):
+def test_a_family_matches(tmp_path, on_ranks, family, device, dtype):
     # An odd vocabulary that is large enough to be divided. Four ranks repeat the KV heads.
     folder = make_checkpoint(tmp_path, family, dtype, vocab_size=301)
     is_mixture = family in MIXTURE_FAMILIES
     ids = clear_ids(folder) if is_mixture else None
-    assert_accurate(folder, device, dtype, ids, tensor_parallel_size=2 if is_mixture else 4)
+    assert_accurate(folder, device, dtype, ids, **on_ranks(2 if is_mixture else 4))
 
 
 @pytest.mark.parametrize(("device", "dtype"), [on("cpu", "bfloat16"), on("cuda", "bfloat16")])
-def test_eight_ranks_match_with_norms_over_all_heads(tmp_path, device, dtype):
+def test_eight_ranks_match_with_norms_over_all_heads(tmp_path, on_ranks, device, dtype):
     sizes = {"hidden_size": 320, "num_attention_heads": 8, "intermediate_size": 64}
     folder = make_checkpoint(tmp_path, "olmoe", dtype, **sizes)
-    assert_accurate(folder, device, dtype, clear_ids(folder), tensor_parallel_size=8)
+    assert_accurate(folder, device, dtype, clear_ids(folder), **on_ranks(8))
 
 
 @finest_modes
 @pytest.mark.parametrize("family", ["gpt_neox", "falcon", "olmo2", "bloom"])
-def test_a_captured_model_matches(family, device, dtype):
-    assert_matches(tiny_model(family), device, dtype, tensor_parallel_size=2)
+def test_a_captured_model_matches(on_ranks, family, device, dtype):
+    assert_matches(tiny_model(family), device, dtype, **on_ranks(2))
 
 
-def test_bits_depend_on_no_batch_or_draft(tmp_path, device):
+def test_bits_depend_on_no_batch_or_draft(tmp_path, on_ranks, device):
     folder = make_checkpoint(tmp_path, "gemma3_text")
     options = {
         "device": device,
         "threads": 2,
         "max_model_len": 128,
         "kv_cache_tokens": 2048,
-        "tensor_parallel_size": 2,
+        **on_ranks(2),
     }
     llm = LLM(folder, **options)
     alone = [llm.generate([prompt], params)[0] for prompt, params in zip(PROMPTS, PARAMS, strict=True)]
@@ -68,11 +73,11 @@ def test_bits_depend_on_no_batch_or_draft(tmp_path, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_the_logprobs_after_a_prompt_through_the_wide_kernel_match(tmp_path, ranks):
+def test_the_logprobs_after_a_prompt_through_the_wide_kernel_match(tmp_path, on_ranks, ranks):
     folder = make_checkpoint(tmp_path, "qwen3", vocab_size=301)
     ids = random_ids(200)
     lengths = range(65, len(ids), 16)
-    llm = LLM(folder, device="cuda", tensor_parallel_size=ranks)
+    llm = LLM(folder, device="cuda", **on_ranks(ranks))
     found = [llm.generate([ids[:length]], greedy(1, logprobs=20))[0].logprobs[0] for length in lengths]
     assert_accurate_logprobs(folder, ids, lengths, found)
 
@@ -87,7 +92,7 @@ def test_a_size_that_does_not_divide_the_model_is_refused(tmp_path, capsys):
 def test_too_few_gpus_are_refused_and_not_replaced_by_the_cpu(tmp_path, monkeypatch):
     if torch.cuda.device_count() >= 4:
         pytest.skip("there are enough")
-    monkeypatch.delenv("ONEKERNEL_VIRTUAL_RANKS")
+    monkeypatch.delenv("ONEKERNEL_VIRTUAL_RANKS", raising=False)
     with pytest.raises(InputError, match=r"tensor_parallel_size is 4, but only .* visible"):
         LLM(make_checkpoint(tmp_path), tensor_parallel_size=4)
 
@@ -119,7 +124,8 @@ def test_the_cpu_is_refused_under_torchrun(tmp_path):
 
 
 @pytest.mark.gpu
-def test_two_processes_give_the_tokens_of_one(tmp_path):
+def test_two_processes_give_the_tokens_of_one(tmp_path, on_ranks):
+    on_ranks(2)
     folder = make_checkpoint(tmp_path)
     # Long enough for the wide kernel.
     prompt = random_ids(90)
@@ -136,8 +142,9 @@ def test_two_processes_give_the_tokens_of_one(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_rank_that_dies_gives_the_other_an_error(tmp_path, victim):
+def test_a_rank_that_dies_gives_the_other_an_error(tmp_path, on_ranks, victim):
     """Without torchrun, which would end the other itself."""
+    on_ranks(2)
     folder = make_endless(tmp_path)
     options = ["--tensor-parallel-size", "2", "--max-model-len", "65536", "--max-tokens", "60000"]
     world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}

@@ -67,7 +67,7 @@ TEST_P(OnBackend, MoreSequencesThanAStepHasRowsKeepTheirBits) {
     const std::int64_t before = backend->launches();
     const std::vector<Result> together = run_jobs(*backend, vocabulary, jobs, {.pages = kManyPages});
     // The step kernel takes over once few are left.
-    EXPECT_GE(backend->launches() - before, scaled(1, 2));
+    EXPECT_GE(backend->launches() - before, plan_of(*subject, 1).batch.exists() ? scaled(1, 2) : 1);
     expect_same(together,
                 run_jobs(*backend, vocabulary, jobs, {.seats = scaled(kMaxWidth, 1), .pages = kManyPages}));
   }

@@ -60,7 +60,7 @@ class Ranks : public WithTrees {
   static Graph mixture() { return mixture_graph({.hidden = 136, .inner = 192}); }
 
   // A real GPU has a host with the cores to compile them all at once.
-  void SetUp() override {
+  static void compile_all() {
     if (!is_real_gpu()) return;
     [[maybe_unused]] static const auto& context = *new cuda::Context;
     std::vector<std::string> sources;
@@ -78,6 +78,7 @@ class Ranks : public WithTrees {
 INSTANTIATE_TEST_SUITE_P(, Ranks, both_devices(), device_name);
 
 TEST_P(Ranks, MatchTheOracleInStepsOfAnyWidth) {
+  compile_all();
   const Trial trial{.seed = 1, .tokens = scaled(24, 150)};
   for (const int ranks : sizes())
     for (const Graph& graph : graphs())
@@ -86,6 +87,7 @@ TEST_P(Ranks, MatchTheOracleInStepsOfAnyWidth) {
 }
 
 TEST_P(Ranks, GiveASequenceTheSameBitsAloneInAStepAndInABatch) {
+  compile_all();
   for (const int ranks : sizes()) {
     for (const Graph& graph : graphs()) {
       const auto plan = std::make_shared<const Plan>(plan_for(graph, ranks, kPages));
@@ -104,9 +106,11 @@ TEST_P(Ranks, GiveASequenceTheSameBitsAloneInAStepAndInABatch) {
 }
 
 TEST_P(Ranks, EachKeepsTheAcceptedRowsOfItsOwnCache) {
-  for (const int ranks : is_real_gpu() ? std::vector{2, 8} : sizes()) {
-    const Graph graph = decoder();
-    const TreeSubject subject{.target = graph, .drafts = {draft_of(graph)}, .workers = 1, .ranks = ranks};
+  std::vector<TreeSubject> subjects;
+  for (const int ranks : is_real_gpu() ? std::vector{2, 8} : sizes())
+    subjects.push_back({.target = decoder(), .drafts = {draft_of(decoder())}, .workers = 1, .ranks = ranks});
+  if (is_real_gpu()) compile_together(subjects);
+  for (const TreeSubject& subject : subjects) {
     const auto backend =
         make(subject, {.nodes = scaled(4, 24), .depth = scaled(2, 5), .branches = 2}, {kTargetSeed});
     Job job{.prompt = {3, 1, 4},

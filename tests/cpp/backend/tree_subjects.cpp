@@ -73,18 +73,14 @@ Target gpu_for(const TreeSubject& subject) {
   return test_target(is_emulated() ? subject.workers : kAllWorkers, subject.ranks);
 }
 
-// A real GPU has a host with the cores for that.
-void compile_together() {
-  const TreeSubjects& all = tree_subjects();
+}  // namespace
+
+void compile_together(const std::vector<TreeSubject>& subjects) {
   std::vector<std::string> sources;
-  for (const TreeSubject* subject :
-       {&all.decoder, &all.windowed, &all.carrying, &all.markov, &all.undrafted, &all.mixture, &all.deep})
-    std::ranges::move(loop_sources(plan_for(*subject, {}, gpu_for(*subject), 1)),
-                      std::back_inserter(sources));
+  for (const TreeSubject& subject : subjects)
+    std::ranges::move(loop_sources(plan_for(subject, {}, gpu_for(subject), 1)), std::back_inserter(sources));
   compile_kernels(KernelKind::step, sources);
 }
-
-}  // namespace
 
 Draft draft_of(Graph graph, std::vector<std::int32_t> token_ids) {
   return {{.graph = std::move(graph), .max_positions = 1 << 20}, std::move(token_ids)};
@@ -133,8 +129,9 @@ std::unique_ptr<Backend> WithTrees::make(const TreeSubject& subject, TreeRules r
   if (GetParam() == Device::cpu)
     return cpu::make_backend(std::make_shared<const Plan>(plan_for(subject, rules, cpu_target(2), kPages)),
                              weights, {.shuffle_seed = 1, .capacity = capacity});
-  if (is_real_gpu()) [[maybe_unused]]
-    static const bool compiled = (compile_together(), true);
+  if (const TreeSubjects& all = tree_subjects(); is_real_gpu() && subject.ranks == 1)
+    compile_together(
+        {all.decoder, all.windowed, all.carrying, all.markov, all.undrafted, all.mixture, all.deep});
   const auto plan = std::make_shared<const Plan>(plan_for(subject, rules, gpu_for(subject), kPages));
   const auto image = [](const std::string& source) { return kernel_image(KernelKind::step, source); };
   cuda::Kernel kernel = loop_kernels(*plan);

@@ -34,6 +34,9 @@ struct TreeSubjects {
 };
 const TreeSubjects& tree_subjects();
 
+// A real GPU has a host with the cores for that.
+void compile_together(const std::vector<TreeSubject>& subjects);
+
 class WithTrees : public OnBackend {
  protected:
   static constexpr int kPages = 4096;

@@ -213,7 +213,7 @@ WideRun::WideRun(const WideSubject& subject, int wide_rows, std::chrono::millise
       pages_(plan_->layout.pages) {
   std::iota(pages_.begin(), pages_.end(), 0);
   Random(kWideSeed).shuffle(pages_);
-  if (!is_emulated()) [[maybe_unused]]
+  if (!is_emulated() && subject.ranks == 1) [[maybe_unused]]
     static const bool compiled = (compile_all_wide(), true);
   compile_wide({&subject, 1});
   const cuda::Kernel kernel{.cubin = kernel_image(KernelKind::step, cuda::generate_source(*plan_)),
@@ -261,7 +261,7 @@ std::vector<std::string> wide_faults(std::span<const WideSubject> subjects) {
     oracles.push_back(std::async(is_emulated() ? std::launch::deferred : std::launch::async, [&subject] {
       return Oracle(subject.graph, SeededWeights(subject.graph, kWideSeed), ids_of(subject));
     }));
-  if (is_emulated()) compile_wide(subjects);
+  if (is_emulated() || subjects.front().ranks > 1) compile_wide(subjects);
   std::vector<std::string> faults;
   for (const WideSubject& subject : subjects) {
     WideRun run(subject);
