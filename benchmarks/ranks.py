@@ -77,7 +77,8 @@ def project(preset: Preset, ranks: int, device: str, sums_us: float) -> float:
 
 
 def table(rows: dict[str, Stages], digits: int) -> str:
-    columns = list(max(rows.values(), key=len))
+    longest = max(rows.values(), key=len)
+    columns = list(longest)
     lines = [f"| µs | {' | '.join(columns)} |", "|---|" + "---:|" * len(columns)]
     for name, row in rows.items():
         lines.append(
