@@ -31,9 +31,16 @@ def rank_of_process(size: int) -> int | None:
 class Peers:
     """The core calls these methods. In rank 0, a thread sends on what the engine puts in the outbox."""
 
+    _exists = False
+
     def __init__(self, rank: int) -> None:
         import torch.distributed as dist
 
+        if Peers._exists:
+            raise InputError(
+                "under torchrun only one model can span the ranks, since the others serve it and exit"
+            )
+        Peers._exists = True
         self.rank = rank
         self.outbox = _core.Outbox()
         with _lost("the other ranks"):

@@ -85,7 +85,11 @@ class CudaBackend final : public Backend {
 
   bool follow_loop() override { return !ranks_.are_idle(); }
 
-  void reset_loop() override { must_empty_ = has_failed_ = true; }
+  // The other processes then end with an error, so that whoever started them notices.
+  void reset_loop() override {
+    if (where_.group && !has_failed_) where_.group->send(to_message({.rows = Order::kHasFailed}));
+    must_empty_ = has_failed_ = true;
+  }
 
   std::vector<TaskTimes> read_trace() override { return ranks_.first().read_trace(); }
 
@@ -129,7 +133,9 @@ void follow(const Plan& plan, const Kernel& kernel, const Weights& weights, cons
     const std::string message = group.receive();
     ranks.synchronize();
     if (!ranks.are_idle() || message.empty()) return;
-    ranks.start(order_in(message));
+    Order order = order_in(message);
+    if (order.rows == Order::kHasFailed) fail<DeviceError>("rank 0 has failed");
+    ranks.start(std::move(order));
   }
 }
 

@@ -95,7 +95,7 @@ class Function {
 // Work on it runs in order, beside other streams'.
 class Stream {
  public:
-  // If its kernels wait for those of other streams, it must say so.
+  // If its kernels wait for those of other streams on its GPU, it must say so.
   explicit Stream(const Context& context, bool has_partners = false);
   // Someone else's CUstream.
   static Stream borrowed(void* handle);

@@ -72,13 +72,17 @@ void LocalRanks::connect(const Ranks& where) {
 }
 
 void LocalRanks::start(Order order) {
+  // Some may still run, if the last launch could not be started on all.
+  if (ranks_.size() > 1) synchronize();
+  ++launches_;
   order_ = std::move(order);
   if (order_.rows > 0)
     for (Rank& rank : ranks_) rank.prepare_loop(order_.rows, order_.empties);
   // Rank 0 comes last, since more may be queued behind its kernel, and ranks on one GPU may share a queue.
   for (Rank& rank : std::views::reverse(ranks_))
-    order_.rows > 0 ? rank.start_loop(order_.rows, order_.is_traced)
-                    : rank.start_chunk(order_.first_position, order_.ids, order_.pages, order_.given);
+    order_.rows > 0
+        ? rank.start_loop(launches_, order_.rows, order_.is_traced)
+        : rank.start_chunk(launches_, order_.first_position, order_.ids, order_.pages, order_.given);
 }
 
 bool LocalRanks::are_idle() {

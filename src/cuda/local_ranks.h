@@ -9,7 +9,9 @@
 namespace onekernel::cuda {
 
 struct Order {
-  int rows = 0;  // of the token loop's kernel, or 0 for a chunk of the wide one
+  static constexpr int kHasFailed = -1;
+
+  int rows = 0;  // of the token loop's kernel, or 0 for a chunk of the wide one, or kHasFailed
   bool empties = false;
   bool is_traced = false;
   int first_position = 0;
@@ -33,7 +35,6 @@ class LocalRanks {
 
   [[nodiscard]] Rank& first() { return ranks_.front(); }
 
-  // While they are idle.
   void start(Order order);
   // Once they are, it throws a DeviceError if one has given up.
   bool are_idle();
@@ -45,6 +46,7 @@ class LocalRanks {
   std::deque<Rank> ranks_;
   std::vector<DeviceMemory> remote_;
   Order order_;  // what its launches refer to
+  unsigned launches_ = 0;
 };
 
 }  // namespace onekernel::cuda

@@ -20,6 +20,11 @@ constexpr std::int64_t bytes_of(std::int64_t count = 1) {
   return count * static_cast<std::int64_t>(sizeof(T));
 }
 
+Stream stream_in(const Context& context, bool has_partners) {
+  const auto entered = context.enter();
+  return Stream(context, has_partners);
+}
+
 }  // namespace
 
 Rank::Rank(int number, const Context& context, const Plan& plan, const Kernel& kernel, const Options& options,
@@ -28,9 +33,9 @@ Rank::Rank(int number, const Context& context, const Plan& plan, const Kernel& k
       plan_(plan),
       wait_limit_(options.wait_limit),
       map_(plan, most_rows(plan, options.capacity)),
-      batch_cubin_(kernel.batch_cubin) {
+      batch_cubin_(kernel.batch_cubin),
+      stream_(stream_in(context, plan.target.ranks > 1 && options.ranks.gpus.empty())) {
   const auto entered = context_.enter();
-  stream_.emplace(context_, plan.target.ranks > 1);
   std::int64_t tasks = 0;
   for (int model = 0; model < plan.models(); ++model) tasks += count_of(plan.model(model).tasks);
   trace_ = allocate<device::TraceRecord>(tasks);
@@ -53,7 +58,7 @@ Rank::Rank(int number, const Context& context, const Plan& plan, const Kernel& k
   if (plan.trees) add_trees(*plan.trees, seats);
   allocate_memory(seats);
   add_loop(kMaxWidth, kernel.cubin);
-  prefill_ = std::make_unique<Prefill>(context_, *stream_, plan, map_, arguments_.memory, kernel,
+  prefill_ = std::make_unique<Prefill>(context_, stream_, plan, map_, arguments_.memory, kernel,
                                        mail.positions, wait_limit_);
 }
 
@@ -65,8 +70,8 @@ T* Rank::allocate(std::int64_t count) {
 template <class T>
 const T* Rank::copy_to_device(const std::vector<T>& items) {
   T* copy = allocate<T>(count_of(items));
-  stream_->upload(copy, std::as_bytes(std::span(items)));
-  stream_->synchronize();
+  stream_.upload(copy, std::as_bytes(std::span(items)));
+  stream_.synchronize();
   return copy;
 }
 
@@ -87,7 +92,7 @@ void Rank::allocate_memory(int seats) {
   arguments_.counters = reinterpret_cast<device::Counter*>(memory + counters);
   arguments_.sequences = reinterpret_cast<Sequence*>(memory + sequences);
   arguments_.pages = reinterpret_cast<int*>(memory + pages);
-  stream_->fill(memory + roll, 0, counters - roll);
+  stream_.fill(memory + roll, 0, counters - roll);
   for (int model = 1; model < plan_.models(); ++model)
     if (const int carried = plan_.model(model).program.carried; carried >= 0)
       arguments_.trees.carried = memory + map_.offset_of(model, kMaxWidth, carried);
@@ -148,8 +153,8 @@ void Rank::load(const Weights& weights, const LoadProgress& progress) {
   for (int model = 0; model < plan_.models(); ++model) {
     const auto sink = [&](std::int64_t offset, std::span<const std::byte> bytes) {
       const auto entered = context_.enter();
-      stream_->upload(arguments_.memory + map_.start(model) + offset, bytes);
-      stream_->synchronize();
+      stream_.upload(arguments_.memory + map_.start(model) + offset, bytes);
+      stream_.synchronize();
     };
     const Plan& own = plan_.model(model);
     pack_weights(own, RankWeights(weights.of(model), own.shards, arguments_.ranks.own), sink, progress);
@@ -170,38 +175,39 @@ void Rank::prepare_loop(int rows, bool empties) {
   const Loop& loop = loops_.at(rows);
   if (empties) {
     marked_for_ = 0;
-    stream_->fill(arguments_.batch, 0, sizeof(Batch));
-    if (plan_.trees) stream_->fill(arguments_.trees.round, 0, sizeof(Round));
+    stream_.fill(arguments_.batch, 0, sizeof(Batch));
+    if (plan_.trees) stream_.fill(arguments_.trees.round, 0, sizeof(Round));
   }
-  stream_->fill(arguments_.counters, 0, bytes_of<device::Counter>(loop.counters));
+  stream_.fill(arguments_.counters, 0, bytes_of<device::Counter>(loop.counters));
   for (int model = 0; model < plan_.models(); ++model) {
     const Layout& layout = plan_.model(model).layout;
     if (marked_for_ != rows)
-      stream_->fill(arguments_.memory + map_.workspace(model), 0xFF, loop.exchange_bytes[model]);
+      stream_.fill(arguments_.memory + map_.workspace(model), 0xFF, loop.exchange_bytes[model]);
     if (rows == kMaxWidth)
-      stream_->fill(arguments_.memory + map_.start(model) + layout.polled_offset, 0xFF,
-                    2 * layout.twin_distance);
+      stream_.fill(arguments_.memory + map_.start(model) + layout.polled_offset, 0xFF,
+                   2 * layout.twin_distance);
   }
   marked_for_ = rows;
   std::fill_n(arguments_.stuck_tasks, plan_.target.workers, device::kBetweenSteps);
 }
 
-void Rank::start_loop(int rows, bool traced) {
+void Rank::start_loop(unsigned launch, int rows, bool traced) {
   const auto entered = context_.enter();
   Loop& loop = loops_.at(rows);
-  ++arguments_.ranks.launch;
+  arguments_.ranks.launch = launch;
   loop.arguments.ranks = arguments_.ranks;
   loop.arguments.trace = traced ? trace_ : nullptr;
   void* argument = &loop.arguments;
-  stream_->launch_cooperative(loop.function, plan_.target.workers,
-                              plan_.target.has_feeders ? device::kBlockThreads : device::kTaskThreads,
-                              &argument);
+  stream_.launch_cooperative(loop.function, plan_.target.workers,
+                             plan_.target.has_feeders ? device::kBlockThreads : device::kTaskThreads,
+                             &argument);
 }
 
-void Rank::start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages, int given) {
+void Rank::start_chunk(unsigned launch, int first_position, std::span<const int> ids,
+                       std::span<const int> pages, int given) {
   const auto entered = context_.enter();
   marked_for_ = 0;
-  ++arguments_.ranks.launch;
+  arguments_.ranks.launch = launch;
   prefill_->start(first_position, ids, pages, given, arguments_.ranks);
 }
 
@@ -212,12 +218,12 @@ int Rank::add_draft_chunks(Interval positions, std::span<const int> tokens, std:
 
 bool Rank::idle() const {
   const auto entered = context_.enter();
-  return stream_->idle();
+  return stream_.idle();
 }
 
 void Rank::synchronize() const {
   const auto entered = context_.enter();
-  stream_->synchronize();
+  stream_.synchronize();
 }
 
 std::optional<Rank::Failure> Rank::take_failure() {
@@ -234,13 +240,13 @@ std::optional<Rank::Failure> Rank::take_failure() {
 
 void Rank::download(std::span<std::byte> to, std::int64_t offset) const {
   const auto entered = context_.enter();
-  stream_->download(to, arguments_.memory + offset);
+  stream_.download(to, arguments_.memory + offset);
 }
 
 std::vector<TaskTimes> Rank::read_trace() const {
   const auto entered = context_.enter();
   std::vector<device::TraceRecord> records(plan_.tasks.size());
-  stream_->download(std::as_writable_bytes(std::span(records)), trace_);
+  stream_.download(std::as_writable_bytes(std::span(records)), trace_);
   std::vector<TaskTimes> times;
   times.reserve(records.size());
   for (const device::TraceRecord& record : records)
@@ -258,8 +264,8 @@ double Rank::plain_read_seconds(const std::string& cubin, std::int64_t bytes) co
   const std::int64_t blocks = ceil_div(vectors, std::int64_t{device::kReadThreads} * device::kReadVectors);
   double best = std::numeric_limits<double>::infinity();
   for (int i = 0; i < kPlainReads; ++i)
-    best = std::min(best, stream_->seconds_of([&] {
-      stream_->launch(plain_read, blocks, device::kReadThreads, arguments.data());
+    best = std::min(best, stream_.seconds_of([&] {
+      stream_.launch(plain_read, blocks, device::kReadThreads, arguments.data());
     }));
   return best;
 }

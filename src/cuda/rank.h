@@ -27,12 +27,14 @@ class Rank {
   // Where this GPU finds each rank's.
   void connect(std::span<char* const> memories);
 
-  // A launch comes in two parts, since the first may wait for the whole GPU. `empties` the loop's seats.
+  // A launch comes in two parts, since the first may wait for the whole GPU. `empties` the loop's seats. All
+  // ranks give a launch the same number.
   void prepare_loop(int rows, bool empties);
-  void start_loop(int rows, bool traced);
+  void start_loop(unsigned launch, int rows, bool traced);
   // As Backend's functions of the same purpose. Only rank 0 proposes, so only it has the drafts' cache
   // filled.
-  void start_chunk(int first_position, std::span<const int> ids, std::span<const int> pages, int given);
+  void start_chunk(unsigned launch, int first_position, std::span<const int> ids, std::span<const int> pages,
+                   int given);
   int add_draft_chunks(Interval positions, std::span<const int> tokens, std::span<const int> pages);
 
   [[nodiscard]] bool idle() const;
@@ -73,7 +75,7 @@ class Rank {
   std::chrono::milliseconds wait_limit_;
   MemoryMap map_;
   std::function<std::string()> batch_cubin_;
-  std::optional<Stream> stream_;
+  Stream stream_;
   std::vector<MappedMemory> mapped_;
   std::vector<DeviceMemory> allocations_;
   std::map<int, Loop> loops_;  // by their rows

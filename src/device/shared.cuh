@@ -64,7 +64,8 @@ struct Control {
   // Only without feeders.
   const char* memory;
   const LoadRecord* loads;
-  int most_looks;  // in one wait
+  int* failed;
+  unsigned most_looks;  // in one wait
   int stuck_task;
 };
 static_assert(sizeof(Control) <= kControlBytes);
@@ -86,13 +87,18 @@ __device__ inline Layout& scratch() {
   return *reinterpret_cast<Layout*>(shared_memory + kControlBytes);
 }
 
+// Of the limit, and of whether another worker has given up.
+constexpr unsigned kLooksBetweenChecks = 1024;
+
 // A whole warp waits until all its lanes are content. Every wait for another worker goes through here, which
 // is what lets the watchdog bound it. Without feeders there is none, and a wait counts its looks.
 template <class Condition>
 __device__ inline void wait_until(Condition condition) {
-  for (int looks = 0; !__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up);
+  for (unsigned looks = 0; !__all_sync(kAllLanes, condition()) && !__any_sync(kAllLanes, control().given_up);
        ++looks) {
-    if (kHasFeeders || looks < control().most_looks) continue;
+    if (kHasFeeders || looks % kLooksBetweenChecks != kLooksBetweenChecks - 1) continue;
+    if (looks < control().most_looks && load_system(control().failed) == 0) continue;
+    store_system(control().failed, 1);
     control().stuck_task = control().current_task[threadIdx.x / kLanes];
     control().given_up = 1;
   }

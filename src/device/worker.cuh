@@ -83,7 +83,8 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
       for (OwnLoads& own : shared.own_loads) own = {};
       shared.memory = arguments.memory;
       shared.loads = arguments.loads;
-      shared.most_looks = static_cast<int>(arguments.wait_limit_ns / kLookNs);
+      shared.failed = reinterpret_cast<int*>(&arguments.counters[kFailed].value);
+      shared.most_looks = static_cast<unsigned>(arguments.wait_limit_ns / kLookNs);
     }
     shared.step.width = 0;
     shared.step.model = 0;

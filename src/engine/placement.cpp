@@ -101,9 +101,12 @@ Placement place(const ModelSource& source, const EngineOptions& options, const T
   }
   Placement placement = place_on(cpu_target(threads), std::move(model), options, tuning);
   placement.device_name = cpu::describe_processor();
+  const Target& target = placement.plan->target;
+  if (target.ranks > 1) placement.device_name += fmt::format(", as {} ranks", target.ranks);
+  const int used = target.ranks * target.workers;
   if (options.device == Device::automatic)
     placement.notices.push_back(fmt::format("running on the CPU ({}, {} thread{}): {}", placement.device_name,
-                                            threads, threads == 1 ? "" : "s", why_not_gpu));
+                                            used, used == 1 ? "" : "s", why_not_gpu));
   return placement;
 }
 

@@ -1,8 +1,10 @@
 """One model on several ranks. They share one GPU, unless there is one for each."""
 
+import json
 import os
 import signal
 import socket
+from urllib.request import Request, urlopen
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from frontend.checks import assert_matches
 from frontend.tiny_models import tiny_model
 from onekernel import LLM, InputError
 from onekernel.cli import main
-from support.interfaces import add_tokenizer, finish, greedy, make_endless, start_python
+from support.interfaces import HANG_SECONDS, finish, greedy, make_endless, start_python
 from support.oracle import FINEST_MODES, assert_accurate, assert_accurate_logprobs, on, random_ids
 from support.tiny import FAMILIES, MIXTURE_FAMILIES, make_checkpoint
 from test_experts import PARAMS, PROMPTS, clear_ids
@@ -115,12 +117,43 @@ def torchrun(*arguments):
     )
 
 
-def test_the_cpu_is_refused_under_torchrun(tmp_path):
-    folder = add_tokenizer(make_checkpoint(tmp_path))
-    options = ["--device", "cpu", "--tensor-parallel-size", "2", "--prompt", "a"]
-    outcome = finish(torchrun("-m", "--", "onekernel", "run", folder, *options))
-    assert outcome.status != 0
-    assert "on the CPU all ranks run in one process" in outcome.err
+def test_the_cpu_and_a_second_model_are_refused_under_torchrun(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import onekernel, sys\n"
+        "for _ in range(2):\n"
+        "    try:\n"
+        "        onekernel.LLM(sys.argv[1], device='cpu', tensor_parallel_size=2)\n"
+        "    except onekernel.InputError as error:\n"
+        "        print(error)\n"
+    )
+    outcome = finish(torchrun(script, make_checkpoint(tmp_path)))
+    assert outcome.out.count("on the CPU all ranks run in one process") == 2, outcome.err
+    assert outcome.out.count("only one model can span the ranks") == 2
+
+
+@pytest.mark.gpu
+def test_a_server_under_torchrun_ends_its_requests_before_it_stops(tmp_path, on_ranks):
+    on_ranks(2)
+    port = free_port()
+    options = ["--port", port, "--max-model-len", 64, "--kv-cache-tokens", 64, "--max-num-seqs", 1]
+    options += ["--shutdown-timeout", 25, "--tensor-parallel-size", 2]
+    launcher = torchrun("-m", "--", "onekernel", "serve", make_endless(tmp_path), *options)
+    try:
+        assert any(b"serving" in line for line in launcher.stderr)
+        body = json.dumps({"prompt": "a", "max_tokens": 12, "temperature": 0, "stream": True}).encode()
+        request = Request(
+            f"http://127.0.0.1:{port}/v1/completions", body, {"Content-Type": "application/json"}
+        )
+        with urlopen(request, timeout=HANG_SECONDS) as reply:
+            first = reply.readline()
+            launcher.terminate()
+            events = [first, *reply]
+    finally:
+        launcher.terminate()
+        finish(launcher)
+    texts = [json.loads(line[6:])["choices"][0]["text"] for line in events if line.startswith(b"data: {")]
+    assert "".join(texts) == "bca" * 4
 
 
 @pytest.mark.gpu
@@ -141,8 +174,8 @@ def test_two_processes_give_the_tokens_of_one(tmp_path, on_ranks):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_rank_that_dies_gives_the_other_an_error(tmp_path, on_ranks, victim):
+@pytest.mark.parametrize(("victim", "target"), [(0, ""), (1, ""), (1, "sm_86")])
+def test_a_rank_that_dies_gives_the_other_an_error(tmp_path, on_ranks, victim, target):
     """Without torchrun, which would end the other itself."""
     on_ranks(2)
     folder = make_endless(tmp_path)
@@ -151,7 +184,7 @@ def test_a_rank_that_dies_gives_the_other_an_error(tmp_path, on_ranks, victim):
     ranks = [
         start_python(
             *["-m", "onekernel", "run", folder, "--prompt", "a", "--raw", *options],
-            env=os.environ | world | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+            env=os.environ | world | {"RANK": str(rank), "LOCAL_RANK": str(rank), "ONEKERNEL_TARGET": target},
         )
         for rank in range(2)
     ]

@@ -150,7 +150,10 @@ def serve(model: str, options: Options, settings: Settings, host: str, port: int
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
 
     if rank_of_process(options.tensor_parallel_size):
-        load(model, options, settings)  # it follows rank 0, which has the port, and exits
+        # It follows rank 0, which has the port. torchrun signals all ranks, and this must outlast the drain.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        load(model, options, settings)
     with bind(host, port) as listener:
         served, engine = load(model, options, settings)
         if served.defaults:

@@ -47,7 +47,7 @@ class OnGpu : public ::testing::Test {
 
   [[nodiscard]] const Target& target() const { return target_; }
 
-  [[nodiscard]] MakeBackend on_gpu(cuda::Options options = {}) const {
+  [[nodiscard]] MakeBackend on_gpu(const cuda::Options& options = {}) const {
     return [this, options](const std::shared_ptr<const Plan>& plan, const WeightSource& weights) {
       return cuda::make_backend(plan, cuda::build_kernel(*plan, cache_.path()), weights, options);
     };
