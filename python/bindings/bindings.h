@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 namespace onekernel::python {
@@ -21,6 +22,13 @@ struct Addresses {
   std::vector<void*> pointers;
 };
 
+// A message may quote a path or a file that is not UTF-8.
+inline nanobind::object text_of(const char* bytes) {
+  return nanobind::steal(
+      PyUnicode_DecodeUTF8(bytes, static_cast<Py_ssize_t>(std::strlen(bytes)), "backslashreplace"));
+}
+
+void bind_options(nanobind::module_& m);
 void bind_dlpack(const nanobind::module_& m);
 void bind_queue(nanobind::module_& m);
 void bind_tensor(nanobind::module_& m);
