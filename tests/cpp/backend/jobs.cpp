@@ -72,6 +72,9 @@ class Runner {
     const int positions = habits_.stingy ? std::min(progress.cached + 2, progress.end()) : progress.end();
     const int had = count_of(progress.pages);
     while (count_of(progress.pages) * kPagePositions < positions) {
+      // How many have left with their pages depends on the timing.
+      for (Progress& other : waiting_)
+        if (free_.empty()) drop_pages(other);
       ensure(!free_.empty(), "the test has too few pages");
       progress.pages.push_back(free_.back());
       free_.pop_back();
