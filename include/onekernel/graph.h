@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "onekernel/dtype.h"
+#include "onekernel/format.h"
 
 namespace onekernel {
 
@@ -74,6 +75,7 @@ struct Input {
 };
 struct Weight {
   std::string name;
+  WeightFormat format;
 };
 struct Constant {
   std::vector<float> values;
@@ -112,12 +114,13 @@ struct Route {
 struct Experts {};
 // Only the compiler adds this one, for a model on several ranks: a row with each rank's input, and padding.
 struct AllGather {};
+struct Permute {};
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Weight, prim::Constant, prim::Elementwise, prim::Cast, prim::Reshape,
-                 prim::Transpose, prim::Slice, prim::Concat, prim::Reduce, prim::Gather, prim::Matmul,
-                 prim::Attention, prim::Argmax, prim::View, prim::Route, prim::Experts, prim::AllGather>;
+using Primitive = std::variant<prim::Input, prim::Weight, prim::Constant, prim::Elementwise, prim::Cast,
+                               prim::Reshape, prim::Transpose, prim::Slice, prim::Concat, prim::Reduce,
+                               prim::Gather, prim::Matmul, prim::Attention, prim::Argmax, prim::View,
+                               prim::Route, prim::Experts, prim::AllGather, prim::Permute>;
 
 struct Node {
   Primitive primitive;
@@ -141,7 +144,9 @@ class Graph {
   // int32 [tokens, 1].
   Value input(TokenField field);
   // Read by `name` from a WeightSource and converted to `dtype`. The same name gives the same value.
-  Value weight(const std::string& name, Dims dims, DType dtype);
+  // `format` is how it is kept for matmuls and experts. If the source has no codes for it, it is coded as it
+  // loads. Matrices that are joined must have one format.
+  Value weight(const std::string& name, Dims dims, DType dtype, WeightFormat format = {});
   // float32 [values.size()].
   Value constant(std::vector<float> values);
   // A constant with no dims. It never widens the dtype of a result.
@@ -159,6 +164,9 @@ class Graph {
   Value concat(const std::vector<Value>& parts, int axis);
   // The columns of `x` from `offset` on, `strides` apart along each of `dims`: any permutation or repetition.
   Value view(Value x, Dims dims, Dims strides, std::int64_t offset = 0);
+  // Column c is column order[c] of x [tokens, N], where `order` is a float32 weight [N]. Unlike a view, it is
+  // a stage of its own. Numbers are rounded down, and clamped to the columns.
+  Value permute(Value x, Value order);
 
   // Over the last axis of a per-token value, which stays with size 1. The result is float32.
   Value reduce(Reduction reduction, Value x);

@@ -132,7 +132,7 @@ Cuts choose_cuts(const Graph& graph) {
         std::ranges::all_of(users, [&](Value user) { return home[user] == home[users[0]]; }))
       home[value] = home[users[0]];
     if (uses.is_output[value] || graph[value].as<prim::Argmax>() || graph[value].as<prim::Route>() ||
-        ranks_gathering(graph, uses, value) > 1 ||
+        graph[value].as<prim::Permute>() || ranks_gathering(graph, uses, value) > 1 ||
         (home[value] == kSeveral && worth_storing(graph, graph[value])))
       cuts.emplace(value, kNoAnchor);
     if (cuts.contains(value)) home[value] = value;

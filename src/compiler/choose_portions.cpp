@@ -75,7 +75,8 @@ Division divide(const Graph& graph, const Node& node, Portion wanted, const std:
       graph[node.inputs[1]].as<prim::Input>()->field == TokenField::id)
     return whole_from(node, graph[node.inputs[0]], ranks);
   const auto* concat = node.as<prim::Concat>();
-  const bool must_be_whole = node.as<prim::Route>() || (concat && concat->axis == wanted.axis) ||
+  const bool must_be_whole = node.as<prim::Route>() || node.as<prim::Permute>() ||
+                             (concat && concat->axis == wanted.axis) ||
                              (node.as<prim::Experts>() && wanted.axis == 0);
   return {Split::kept, must_be_whole ? Portion{} : std::move(wanted)};
 }

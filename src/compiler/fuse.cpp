@@ -56,6 +56,7 @@ class Fuser {
                 : main.as<prim::Attention>() ? attention_body(scope, stage)
                 : main.as<prim::Experts>()   ? experts_body(scope, stage)
                 : main.as<prim::Route>()     ? route_body(scope)
+                : main.as<prim::Permute>()   ? permute_body(scope)
                 : main.as<prim::Reduce>()    ? reduce_body(scope)
                 : main.as<prim::Argmax>()    ? argmax_body(scope, stage)
                                              : Body{ops::Map{}, {}, epilogue(scope)};
@@ -211,6 +212,13 @@ class Fuser {
                               .dtype = node.type.dtype,
                               .columns = attention.kv_heads * attention.cache_columns()});
     return body;
+  }
+
+  Body permute_body(StageScope& scope) {
+    const Node& node = graph_[scope.stored];
+    return {ops::Permute{node.type.columns()},
+            {prologue(scope, node.inputs[0]), prologue(scope, node.inputs[1])},
+            just(term::Result{0}, node.type.columns())};
   }
 
   Body reduce_body(StageScope& scope) {

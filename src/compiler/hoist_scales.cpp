@@ -52,21 +52,27 @@ Value peel(const Graph& graph, Rewriter& rewriter, Value old, std::vector<Factor
   return rewriter.graph().apply(math, rewriter.graph().cast(a, DType::float32), b);
 }
 
-}  // namespace
-
-Graph hoist_scales(const Graph& graph) {
+// Past the nodes of one kind.
+template <class Past>
+Graph hoist(const Graph& graph) {
   Rewriter rewriter(graph);
   Graph& to = rewriter.graph();
   return rewriter.run([&](Value old) -> std::optional<Value> {
     const Node& node = graph[old];
-    if (!node.as<prim::Matmul>() || node.type.dtype == DType::float16) return std::nullopt;
+    constexpr bool kIsMatmul = std::is_same_v<Past, prim::Matmul>;
+    if (!node.as<Past>() || (kIsMatmul && node.type.dtype == DType::float16)) return std::nullopt;
     std::vector<Factor> factors;
     const Value input = peel(graph, rewriter, node.inputs[0], factors);
     if (factors.empty()) return std::nullopt;
-    Value result = to.matmul(input, rewriter.copy_of(node.inputs[1]));
+    const Value weight = rewriter.copy_of(node.inputs[1]);
+    Value result = kIsMatmul ? to.matmul(input, weight) : to.permute(to.cast(input, DType::float32), weight);
     for (const Factor& factor : factors) result = to.apply(factor.math, result, factor.value);
     return to.cast(result, node.type.dtype);
   });
 }
+
+}  // namespace
+
+Graph hoist_scales(const Graph& graph) { return hoist<prim::Matmul>(hoist<prim::Permute>(graph)); }
 
 }  // namespace onekernel

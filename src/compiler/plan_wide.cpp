@@ -16,7 +16,7 @@ std::optional<std::int64_t> staged_bytes(const Anchor& anchor, int rows) {
   using Bytes = std::optional<std::int64_t>;
   return std::visit(
       Match{[](const ops::Map&) -> Bytes { return 0; }, [](const ops::Reduce&) -> Bytes { return 0; },
-            [](const ops::Route&) -> Bytes { return 0; },
+            [](const ops::Route&) -> Bytes { return 0; }, [](const ops::Permute&) -> Bytes { return 0; },
             [&](const ops::Matmul& op) -> Bytes { return 2 * row_pitch(op.depth) * rows; },
             // Each row also has the choice that it is for.
             [&](const ops::Experts& op) -> Bytes {

@@ -17,7 +17,7 @@ Graph merge_matmuls(const Graph& graph);
 
 // Moves a factor that is one number a token from a matmul's input to its result. A norm's scale then
 // waits in the epilogue, and the product need not wait for the norm's sum. Not in float16, whose range an
-// unscaled input can exceed.
+// unscaled input can exceed. Past a permutation too, which would need a stage before it for that sum.
 Graph hoist_scales(const Graph& graph);
 
 }  // namespace onekernel

@@ -1,6 +1,7 @@
 #include "onekernel/graph.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/check.h"
@@ -14,7 +15,7 @@ namespace {
 // Tasks index all 16 rows of an activation with 32 bits. A matrix is indexed with 64.
 constexpr std::int64_t kMaxColumns = std::int64_t{1} << 26;
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 40;
-// A float32 holds every expert's number up to here.
+// A float32 holds every expert's or column's number up to here.
 constexpr std::int64_t kMostRouted = std::int64_t{1} << 24;
 
 void check_dims(const Type& type, std::string_view what) {
@@ -25,6 +26,16 @@ void check_dims(const Type& type, std::string_view what) {
             to_string(type));
     elements *= dim;
   }
+}
+
+void check_format(const std::string& name, DType dtype, const WeightFormat& format) {
+  const int group = format.group;
+  require(is_scaled(format.coding)
+              ? group >= kLeastGroup && group <= kLargestGroup && std::has_single_bit<unsigned>(group)
+              : group == 0,
+          "weight: {} cannot be {} in groups of {}", name, name_of(format.coding), group);
+  require(format.coding != Coding::lossless || dtype == DType::bfloat16,
+          "weight: {} is {}, and only bfloat16 can be lossless", name, name_of(dtype));
 }
 
 int checked_axis(const Type& type, int axis, std::string_view what) {
@@ -101,13 +112,16 @@ Value Graph::input(TokenField field) {
   return add(prim::Input{field}, {}, {DType::int32, true, {1}});
 }
 
-Value Graph::weight(const std::string& name, Dims dims, DType dtype) {
+Value Graph::weight(const std::string& name, Dims dims, DType dtype, WeightFormat format) {
   require(dtype != DType::int32, "weight: {} must have a floating-point dtype", name);
+  check_format(name, dtype, format);
   Type type{dtype, false, std::move(dims)};
   const auto known = weights_.find(name);
-  if (known == weights_.end()) return add(prim::Weight{name}, {}, std::move(type));
-  require(nodes_[known->second].type == type, "weight: {} is both {} and {}", name,
-          to_string(nodes_[known->second].type), to_string(type));
+  if (known == weights_.end()) return add(prim::Weight{name, format}, {}, std::move(type));
+  const Node& earlier = nodes_[known->second];
+  const WeightFormat earlier_format = earlier.as<prim::Weight>()->format;
+  require(earlier.type == type && earlier_format == format, "weight: {} is both {}{} and {}{}", name,
+          to_string(earlier.type), suffix_of(earlier_format), to_string(type), suffix_of(format));
   return known->second;
 }
 
@@ -219,6 +233,17 @@ Value Graph::reduce(Reduction reduction, Value x) {
   type.dims.back() = 1;
   type.dtype = DType::float32;
   return add(prim::Reduce{reduction}, {x}, std::move(type));
+}
+
+Value Graph::permute(Value x, Value order) {
+  Type type = (*this)[x].type;
+  const Node& table = (*this)[order];
+  require(type.per_token && type.dims.size() == 1 && type.dims[0] <= kMostRouted &&
+              table.as<prim::Weight>() && table.type == Type{DType::float32, false, type.dims},
+          "permute: {} is not a float32 weight with a column for each of {}", to_string(table.type),
+          to_string(type));
+  type.dtype = as_float(type.dtype);
+  return add(prim::Permute{}, {x, order}, std::move(type));
 }
 
 Value Graph::gather(Value matrix, Value index) {

@@ -14,7 +14,7 @@ namespace {
 std::string attributes(const Primitive& primitive) {
   return std::visit(
       Match{[](const prim::Input& p) { return fmt::format(" {}", name_of(p.field)); },
-            [](const prim::Weight& p) { return " " + p.name; },
+            [](const prim::Weight& p) { return " " + p.name + suffix_of(p.format); },
             [](const prim::Constant& p) {
               return fmt::format(" {}{}", p.values[0], p.values.size() > 1 ? " ..." : "");
             },
@@ -34,12 +34,19 @@ std::string attributes(const Primitive& primitive) {
 }  // namespace
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames = {"input",     "weight", "constant", "elementwise", "cast",    "reshape",
-                                 "transpose", "slice",  "concat",   "reduce",      "gather",  "matmul",
-                                 "attention", "argmax", "view",     "route",       "experts", "all_gather"};
+  constexpr std::array kNames = {"input",   "weight",    "constant",   "elementwise", "cast",
+                                 "reshape", "transpose", "slice",      "concat",      "reduce",
+                                 "gather",  "matmul",    "attention",  "argmax",      "view",
+                                 "route",   "experts",   "all_gather", "permute"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   const auto* elementwise = std::get_if<prim::Elementwise>(&primitive);
   return elementwise ? name_of(elementwise->math) : kNames.at(primitive.index());
+}
+
+std::string suffix_of(const WeightFormat& format) {
+  if (format.coding == Coding::plain) return "";
+  return fmt::format(" as {}{}", name_of(format.coding),
+                     format.group > 0 ? fmt::format(" in groups of {}", format.group) : "");
 }
 
 std::string to_string(const Type& type) {

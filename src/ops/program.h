@@ -12,6 +12,7 @@
 #include "ops/experts/experts.h"
 #include "ops/map/map.h"
 #include "ops/matmul/matmul.h"
+#include "ops/permute/permute.h"
 #include "ops/reduce/reduce.h"
 #include "ops/route/route.h"
 
@@ -19,7 +20,7 @@ namespace onekernel {
 
 // The registry of operators.
 using Anchor = std::variant<ops::Map, ops::Matmul, ops::Attention, ops::Reduce, ops::ArgmaxParts,
-                            ops::ArgmaxMerge, ops::Route, ops::Experts>;
+                            ops::ArgmaxMerge, ops::Route, ops::Experts, ops::Permute>;
 
 // ops/layout.h says how each lies in memory.
 enum class Role : std::uint8_t {

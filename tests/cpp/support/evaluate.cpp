@@ -167,6 +167,12 @@ struct Evaluator {
     });
   }
 
+  Numbers operator()(const prim::Permute& /*permute*/) const {
+    return tabulate([&](std::int64_t token, std::int64_t column) {
+      return row(0, token)[static_cast<std::size_t>(row(1, token)[column])];
+    });
+  }
+
   Numbers operator()(const prim::Concat& concat) const {
     return tabulate([&](std::int64_t token, std::int64_t column) {
       Dims at = coordinates(column, node.type.dims);

@@ -29,7 +29,7 @@ class Generator {
         &Generator::cut,       &Generator::join,          &Generator::reduce,        &Generator::norm,
         &Generator::linear,    &Generator::normed_linear, &Generator::normed_linear, &Generator::gated,
         &Generator::residual,  &Generator::tied_head,     &Generator::attend,        &Generator::choice,
-        &Generator::rearrange, &Generator::mask,          &Generator::mixture};
+        &Generator::rearrange, &Generator::mask,          &Generator::mixture,       &Generator::shuffled};
     rows_ = {graph_.gather(table_, graph_.input(TokenField::id))};
     for (auto left = random_.between(1, options_.most_patterns); left > 0; --left) {
       graph_.set_scope(fmt::format("pattern{}", rows_.size()));
@@ -168,6 +168,13 @@ class Generator {
   }
 
   // ---- Patterns ----
+
+  Value shuffled(Value x) {
+    const bool is_normed = random_.one_in(2);
+    if (is_normed) x = flat(norm(x));
+    x = graph_.permute(x, weight({columns(x)}, DType::float32));
+    return is_normed ? linear(x) : x;
+  }
 
   Value function(Value x) {
     if (random_.one_in(5)) return graph_.cast(x, any_dtype());

@@ -1,9 +1,11 @@
 #include "support/seeded_weights.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "base/check.h"
 #include "base/convert.h"
+#include "base/util.h"
 #include "support/random.h"
 
 namespace onekernel::testing {
@@ -35,6 +37,12 @@ SeededWeights::SeededWeights(const Graph& graph, std::uint64_t seed) {
     std::vector<float>& values = values_[weight->name];
     values.resize(node.type.columns());
     for (float& element : values) element = round_to(node.type.dtype, random.uniform(-bound, bound));
+  }
+  for (Value value = 0; value < graph.size(); ++value) {
+    if (!graph[value].as<prim::Permute>()) continue;
+    std::vector<float>& order = values_.at(graph[graph[value].inputs[1]].as<prim::Weight>()->name);
+    std::iota(order.begin(), order.end(), 0.0F);
+    for (int i = count_of(order) - 1; i > 0; --i) std::swap(order[i], order[random.between(0, i)]);
   }
 }
 

@@ -10,7 +10,7 @@
 namespace onekernel::testing {
 
 // Random values for each of a graph's weights, exact in the weight's dtype. A matmul keeps its input's
-// magnitude, and other weights are of about size 1.
+// magnitude, and a permutation's order is one, and other weights are of about size 1.
 class SeededWeights : public WeightSource {
  public:
   SeededWeights(const Graph& graph, std::uint64_t seed);
