@@ -12,7 +12,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*.cuh)
-list(APPEND headers device/arguments.h device/wide/arguments.h ops/layout.h
+list(APPEND headers device/arguments.h device/wide/arguments.h formats/span.h ops/layout.h
   runtime/batch.h runtime/forest.h runtime/mailbox.h runtime/multi_step.h runtime/ngram.h runtime/pacer.h
   runtime/proposal.h runtime/round.h runtime/round_results.h runtime/round_steps.h runtime/sampling.h
   runtime/step.h runtime/tree_rows.h runtime/tree_rules.h tensor/device/arguments.h tensor/ir/scalar.h)

@@ -19,8 +19,11 @@ namespace onekernel {
 
 enum class Device : std::uint8_t { automatic, cuda, cpu };
 
-// The slow parts of starting an engine.
-enum class Phase : std::uint8_t { compile, load };
+// How matrices that are stored in 16 or 32 bits are kept. Only `lossless` gives the same results as `none`.
+enum class Quantization : std::uint8_t { none, lossless, fp8, int4 };
+
+// The slow parts of starting an engine. A survey reads weights to see how far they compress.
+enum class Phase : std::uint8_t { compile, load, survey };
 
 // In place of a draft's folder: tokens are proposed from where the last ones occurred before.
 inline constexpr const char* kNgram = "ngram";
@@ -57,7 +60,7 @@ struct EngineOptions {
   bool random_weights = false;
 
   // Both are called only while the engine is constructed, on that thread, and may throw to give up.
-  // Loading counts bytes. Compiling reports 0 of 1 before it starts and 1 of 1 after.
+  // Loading and a survey count bytes. Compiling reports 0 of 1 before it starts and 1 of 1 after.
   std::function<void(Phase phase, std::int64_t done, std::int64_t total)> on_progress;
   std::function<void(const std::string& line)> on_notice;
 
@@ -75,6 +78,10 @@ struct EngineOptions {
 
   // The ranks that the model is divided among, up to 8: the first GPUs, or on the CPU groups of its threads.
   int tensor_parallel_size = 1;
+
+  // For the drafts too. fp8 and int4 leave routers as they are, and the output head unless it is asked for.
+  Quantization quantization = Quantization::none;
+  bool quantize_head = false;
 };
 
 struct SamplingParams {

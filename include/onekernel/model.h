@@ -24,8 +24,8 @@ class WeightSource {
 
   // Whether a weight is stored in the scaled coding that its graph gives it. The graph must not transpose it.
   [[nodiscard]] virtual bool has_codes(const std::string& /*name*/) const { return false; }
-  // If so: `count` of its rows from `first` on, with the graph's groups. In a stack, the rows count on from
-  // one matrix to the next. Several threads call this at once.
+  // If so, makes `out` exactly `count` of its rows from `first` on, with the graph's groups. In a stack, the
+  // rows count on from one matrix to the next. Several threads call this at once.
   virtual void read_codes(const std::string& name, std::int64_t first, std::int64_t count,
                           CodedRows& out) const;
 };

@@ -24,7 +24,15 @@ void bind_options(nb::module_& m) {
       .value("bfloat16", DType::bfloat16)
       .value("float16", DType::float16)
       .value("float32", DType::float32);
-  nb::enum_<Phase>(m, "Phase").value("compile", Phase::compile).value("load", Phase::load);
+  nb::enum_<Phase>(m, "Phase")
+      .value("compile", Phase::compile)
+      .value("load", Phase::load)
+      .value("survey", Phase::survey);
+  nb::enum_<Quantization>(m, "Quantization")
+      .value("none", Quantization::none)
+      .value("lossless", Quantization::lossless)
+      .value("fp8", Quantization::fp8)
+      .value("int4", Quantization::int4);
 
   nb::class_<Speculation>(m, "Speculation")
       .def(nb::init<>())
@@ -53,6 +61,8 @@ void bind_options(nb::module_& m) {
       .def_rw("enable_prefix_caching", &EngineOptions::enable_prefix_caching)
       .def_rw("speculation", &EngineOptions::speculation)
       .def_rw("tensor_parallel_size", &EngineOptions::tensor_parallel_size)
+      .def_rw("quantization", &EngineOptions::quantization)
+      .def_rw("quantize_head", &EngineOptions::quantize_head)
       .def("report_to", [](EngineOptions& options, decltype(EngineOptions::on_progress) on_progress,
                            std::function<void(nb::object)> on_notice) {
         options.on_progress = std::move(on_progress);

@@ -44,7 +44,9 @@ class LLM:
         draft_sampling: "identical" gives the same tokens as no draft, and "multi-step" the same distribution.
         tensor_parallel_size: The GPUs to divide the model among, up to 8. Under torchrun, only rank 0 goes on
             with your program: the others serve it from here, and then exit.
-        quantization: Only its default is supported.
+        quantization: How 16-bit matrices are kept: "none", "lossless", which changes no result, "fp8" or
+            "int4". A quantised checkpoint needs no option.
+        quantize_head: Make the output head "fp8" or "int4" too.
     """
 
     __module__ = "onekernel"
@@ -72,6 +74,7 @@ class LLM:
         quantization: str | None = "none",
         tensor_parallel_size: int = 1,
         frontend: str = "auto",
+        quantize_head: bool = False,
     ) -> None:
         options = Options(
             device=device,
@@ -92,6 +95,7 @@ class LLM:
             quantization=quantization,
             tensor_parallel_size=tensor_parallel_size,
             frontend=frontend,
+            quantize_head=quantize_head,
         )
         self._source = Source(model, options, tokenizer)
         # Read now, so that a damaged file is refused before the slow part, and the folder may then go.

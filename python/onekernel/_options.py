@@ -31,6 +31,7 @@ class Options:
     quantization: str | None = "none"
     tensor_parallel_size: int = 1
     frontend: str = "auto"
+    quantize_head: bool = False
 
     def __post_init__(self) -> None:
         self.to_core()
@@ -39,7 +40,6 @@ class Options:
             for field in dataclasses.fields(self):
                 if field.name.startswith("draft_") and getattr(self, field.name) != field.default:
                     raise InputError(f"{field.name} is set, but there is no draft: give one, or leave it out")
-        only("quantization", self.quantization, "none", None)
         _values.choice("frontend", self.frontend, ["auto", "builtin", "torch"])
 
     @property
@@ -85,12 +85,8 @@ class Options:
         core.tensor_parallel_size = _values.integer(
             "tensor_parallel_size", self.tensor_parallel_size, bits=32
         )
+        if self.quantization is not None:
+            kinds = _core.Quantization.__members__
+            core.quantization = kinds[_values.choice("quantization", self.quantization, kinds)]
+        core.quantize_head = _values.flag("quantize_head", self.quantize_head)
         return core
-
-
-def only(name: str, value: object, *supported: object) -> None:
-    """Refuses the other values of an option."""
-    if value not in supported:
-        usable = " or ".join(str(other) for other in supported if other is not None)
-        advice = f"use {usable}" if usable else "leave it out"
-        raise InputError(f"{name} {reprlib.repr(value)} is not supported yet: {advice}")

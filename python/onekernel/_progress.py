@@ -25,7 +25,8 @@ def reporting(options: _core.EngineOptions) -> Iterator[_core.EngineOptions]:
                 compiling = phase == _core.Phase.compile
                 if compiling:
                     _preload_nvrtc()
-                title = "preparing the kernel" if compiling else f"loading {size(total)} of weights"
+                verb = "loading" if phase == _core.Phase.load else "looking through"
+                title = "preparing the kernel" if compiling else f"{verb} {size(total)} of weights"
                 if sys.stderr is not None and sys.stderr.isatty():
                     update = bars.enter_context(_bar(title, None if compiling else total))
                 else:

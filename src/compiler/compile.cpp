@@ -11,7 +11,8 @@
 
 namespace onekernel {
 
-Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning) {
+Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning,
+             const Compression& compression) {
   Graph rewritten = fold_constants(graph);
   Shards shards;
   if (target.ranks > 1) {
@@ -19,12 +20,15 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
     rewritten = std::move(sharded.graph);
     shards = std::move(sharded.shards);
   }
+  rewritten = compress(rewritten, compression);
   rewritten = copy_norms(rewritten);
   rewritten = merge_matmuls(rewritten);
   rewritten = hoist_scales(rewritten);
 
   Plan plan{.target = target, .program = fuse(rewritten), .shards = std::move(shards)};
   plan.has_routes = has_routes(plan.program);
+  fit_patches(plan, compression);
+  plan.has_formats = has_formats(plan.program);
   fit_target(plan);
   lay_out(plan, pages, tuning);
   tile(plan);

@@ -1,6 +1,7 @@
 // The compiler: graph to program to plan.
 #pragma once
 
+#include "compiler/compression.h"
 #include "compiler/tuning.h"
 #include "onekernel/model.h"
 #include "plan/plan.h"
@@ -8,13 +9,15 @@
 namespace onekernel {
 
 // A verified plan whose caches have `pages` pages. Throws InputError if the target cannot run the graph.
-Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning = {});
+Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const Tuning& tuning = {},
+             const Compression& compression = {});
 
 // The same plan with caches of another size, which changes only its layout. `tuning` is what it was made
 // with.
 Plan with_pages(Plan plan, std::int64_t pages, const Tuning& tuning = {});
 
 // The same plan with trees, and with a plan for each draft. Throws InputError if a draft does not fit it.
-Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning = {});
+Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning = {},
+                Compression compression = {});
 
 }  // namespace onekernel

@@ -28,22 +28,25 @@ void check_gpu_runs(const Stage& stage, const Body& body) {
 
 }  // namespace
 
-void fit_target(Plan& plan, int least_scratch) {
+void fit_target(Plan& plan, int least_scratch, int least_slot) {
   const Target& target = plan.target;
   require(target.workers >= 1, "target {} has no workers", target.architecture);
   if (!target.is_gpu()) return;
   plan.scratch_bytes = least_scratch;
+  int slot = least_slot;
   for (const Stage& stage : plan.program.stages) {
     const Body& body = plan.program.bodies[stage.body];
     check_gpu_runs(stage, body);
+    if (stage.matrix >= 0) slot = std::max(slot, span_of(body.packing, body.anchor_dtype).slot_bytes());
     plan.scratch_bytes = std::max(plan.scratch_bytes,
                                   std::visit([](const auto& op) { return op.scratch_bytes(); }, body.anchor));
   }
+  plan.slot_bytes = slot > 0 ? slot : kSlotBytes;
   const int reserved = plan.scratch_bytes + kControlBytes;
-  plan.ring_slots = std::min((target.shared_bytes - reserved) / kSlotBytes, kMaxSlots);
+  plan.ring_slots = std::min((target.shared_bytes - reserved) / plan.slot_bytes, kMaxSlots);
   require(plan.ring_slots >= kLeastSlots,
           "target {} has {} bytes of shared memory a worker, and this plan needs {}", target.architecture,
-          target.shared_bytes, reserved + kLeastSlots * kSlotBytes);
+          target.shared_bytes, reserved + kLeastSlots * plan.slot_bytes);
 }
 
 }  // namespace onekernel

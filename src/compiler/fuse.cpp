@@ -8,6 +8,7 @@
 #include "compiler/choose_cuts.h"
 #include "compiler/formula_writer.h"
 #include "compiler/uses.h"
+#include "ir/matrices.h"
 #include "ir/print.h"
 
 namespace onekernel {
@@ -70,6 +71,7 @@ class Fuser {
       const Tensor& tensor = program_.tensors[operand];
       body.operands.push_back({tensor.role, tensor.dtype, tensor.columns, tensor.ranks});
     }
+    if (stage.matrix >= 0) body.packing = program_.tensors[stage.matrix].packing;
     if (std::holds_alternative<ops::Map>(body.anchor) &&
         std::ranges::any_of(body.operands, [](const Signature& operand) { return operand.ranks > 1; }))
       stage.name += ".collect";
@@ -101,7 +103,7 @@ class Fuser {
     return intern(program_.tensors, std::move(tensor));
   }
 
-  // A table is packed like any matrix, so a head that is tied to it finds the same tensor.
+  // A table is packed like any plain matrix, so a head that is tied to it finds the same tensor.
   int table(const Node& gather) {
     const TokenField field = graph_[gather.inputs[1]].as<prim::Input>()->field;
     if (field == TokenField::carry)
@@ -120,13 +122,14 @@ class Fuser {
   }
 
   // In a stack, each matrix has that many rows.
-  int matrix(Value value, std::vector<IndexMap> arms, std::int64_t rows) {
+  int matrix(Value value, std::vector<IndexMap> arms, std::int64_t rows, WeightFormat format = {}) {
     const Type& type = graph_[value].type;
     Tensor tensor{.role = Role::matrix,
                   .dtype = type.dtype,
                   .columns = type.dims.back(),
                   .rows = rows,
-                  .arms = std::move(arms)};
+                  .arms = std::move(arms),
+                  .packing = {format.coding, format.group}};
     if (type.dims.size() == 3) {
       tensor.experts = static_cast<int>(type.dims[0]);
       tensor.expert_rows = rows;
@@ -156,7 +159,8 @@ class Fuser {
     input.set_value(node.inputs[0]);
     Formula after = epilogue(scope, &input);
     const int arms = count_of(scope.arms);
-    stage.matrix = matrix(node.inputs[1], scope.arms, after.columns * arms);
+    stage.matrix =
+        matrix(node.inputs[1], scope.arms, after.columns * arms, format_of(graph_, node.inputs[1]));
     return {.anchor = ops::Matmul{depth, arms},
             .prologues = {input.take()},
             .epilogue = std::move(after),
@@ -172,7 +176,7 @@ class Fuser {
     body.epilogue = epilogue(scope);
     const std::int64_t columns = body.epilogue.columns / chosen;
     const int arms = count_of(scope.arms);
-    stage.matrix = matrix(node.inputs[2], scope.arms, columns * arms);
+    stage.matrix = matrix(node.inputs[2], scope.arms, columns * arms, format_of(graph_, node.inputs[2]));
     stage.route = activation(node.inputs[1]);
     // By now, all stages before this one have been added.
     body.anchor = ops::Experts{.experts = program_.tensors[stage.matrix].experts,

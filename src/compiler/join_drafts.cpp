@@ -48,18 +48,22 @@ void check_draft(const Plan& plan, const Plan& draft) {
             "the output {:?} is not what the draft carries, or on a GPU not of 16 bits", kFeatures);
 }
 
-// All take the ring that the one with the most scratch leaves.
+// All take the ring that the one with the most scratch leaves, and the largest slots.
 void share_ring(Plan& plan) {
   if (!plan.target.is_gpu()) return;
   int scratch = kTreeScratchBytes;
+  int slot = 0;
   for (int model = 0; model < plan.models(); ++model) {
     scratch = std::max(scratch, plan.model(model).scratch_bytes);
+    slot = std::max(slot, plan.model(model).slot_bytes);
+    plan.has_formats |= plan.model(model).has_formats;
     plan.has_routes |= plan.model(model).has_routes;
   }
   const auto refit = [&](Plan& own) {
     own.has_routes = plan.has_routes;
+    own.has_formats = plan.has_formats;
     if (own.has_routes) own.scout_slots = 0;
-    fit_target(own, scratch);
+    fit_target(own, scratch, slot);
     for (Worker& worker : own.workers)
       for (Load& load : worker.loads) load.queue_depth = std::min(load.queue_depth, own.ring_slots);
     own.batch = {};
@@ -71,14 +75,17 @@ void share_ring(Plan& plan) {
 
 }  // namespace
 
-Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning) {
+Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning,
+                Compression compression) {
   ensure(drafts.size() <= kMaxDrafts, "a plan cannot have {} drafts", drafts.size());
   output_of(plan, kNextToken, "the model");
   // A draft's steps are bound by their hand-offs, which ranks would only add to.
   Target alone = plan.target;
   alone.ranks = 1;
   for (const Draft& draft : drafts) {
-    Plan& own = plan.drafts.emplace_back(compile(for_drafting(draft.model.graph), alone, 1, tuning));
+    compression.weights = draft.model.weights.get();
+    Plan& own =
+        plan.drafts.emplace_back(compile(for_drafting(draft.model.graph), alone, 1, tuning, compression));
     own.token_ids = draft.token_ids;
     check_draft(plan, own);
     const auto limit_on = [&](TokenField field) {

@@ -17,7 +17,7 @@ std::int64_t bytes_of(const Tensor& tensor, std::int64_t pages) {
     case Role::vector:
       return tensor.columns * element;
     case Role::matrix:
-      return round_up(tensor.rows, kTileRows) * padded_depth(tensor.columns) * element;
+      return ceil_div(tensor.rows, kTileRows) * tensor.tile_pitch();
     case Role::cache:
       break;
   }

@@ -2,16 +2,18 @@
 
 #include "compiler/rewriter.h"
 #include "compiler/rewrites.h"
+#include "ir/matrices.h"
 
 namespace onekernel {
 namespace {
 
-// The matmuls of the same input and dtype, `matmul` among them. One whose matrix has another use stays on
-// its own, since joining it would store those weights twice.
+// The matmuls of the same input, dtype and format, `matmul` among them. One whose matrix has another use
+// stays on its own, since joining it would store those weights twice.
 std::vector<Value> siblings(const Graph& graph, const Uses& uses, Value matmul) {
   const auto joinable = [&](Value value) {
     return graph[value].as<prim::Matmul>() && uses.count(graph[value].inputs[1]) == 1 &&
-           graph[value].type.dtype == graph[matmul].type.dtype;
+           graph[value].type.dtype == graph[matmul].type.dtype &&
+           format_of(graph, graph[value].inputs[1]) == format_of(graph, graph[matmul].inputs[1]);
   };
   std::vector<Value> found;
   if (!joinable(matmul)) return found;

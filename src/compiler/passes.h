@@ -7,7 +7,7 @@
 namespace onekernel {
 
 // Gives the ring the shared memory that the tasks leave, or refuses a target that cannot run them.
-void fit_target(Plan& plan, int least_scratch = kStepEndScratchBytes);
+void fit_target(Plan& plan, int least_scratch = kStepEndScratchBytes, int least_slot = 0);
 
 // Places every tensor in one allocation, and decides which activations are polled.
 void lay_out(Plan& plan, std::int64_t pages, const Tuning& tuning);

@@ -32,7 +32,7 @@ Load load_of(const Plan& plan, int index) {
   if (stage.matrix < 0) return {.task = index};
   const Tensor& matrix = plan.program.tensors[stage.matrix];
   const std::int64_t arms = count_of(matrix.arms);
-  const std::int64_t tile_bytes = kTileRows * padded_depth(matrix.columns) * size_of(matrix.dtype);
+  const std::int64_t tile_bytes = matrix.tile_bytes();
   if (const auto* experts = std::get_if<ops::Experts>(&plan.program.bodies[stage.body].anchor))
     return {.task = index,
             .tiles = experts->tiles(),
@@ -41,7 +41,7 @@ Load load_of(const Plan& plan, int index) {
             .opens_route = experts->opens_route};
   const std::int64_t first = task.columns.begin * arms / kTileRows;
   return {.task = index,
-          .offset = first * tile_bytes,
+          .offset = first * matrix.tile_pitch(),
           .tiles = ceil_div(task.columns.end * arms, kTileRows) - first,
           .tile_bytes = tile_bytes};
 }

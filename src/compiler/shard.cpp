@@ -1,5 +1,7 @@
 #include "compiler/shard.h"
 
+#include <numeric>
+
 #include "base/check.h"
 #include "base/util.h"
 #include "compiler/choose_portions.h"
@@ -158,18 +160,39 @@ class Sharder {
     return kept.value_or(source);
   }
 
+  // The largest groups that lie in one of the whole's on every rank.
+  [[nodiscard]] int group_of(const Node& node, const Portion& portion) const {
+    const auto* weight = node.as<prim::Weight>();
+    if (weight == nullptr || !is_scaled(weight->format.coding)) return 0;
+    std::int64_t group = weight->format.group;
+    if (portion.axis == count_of(node.type.dims) - 1)
+      for (const std::vector<Interval>& runs : portion.runs)
+        for (const Interval& run : runs)
+          group = std::gcd(group, std::gcd(run.begin, run == runs.back() ? 0 : run.end));
+    require(group >= kLeastGroup,
+            "tensor_parallel_size {} cuts the {} columns of the quantised {} at no multiple of {}", ranks_,
+            node.type.dims.back(), weight->name, kLeastGroup);
+    return static_cast<int>(group);
+  }
+
   Value leaf(const Node& node, const Portion& portion) {
     const auto* weight = node.as<prim::Weight>();
+    const WeightFormat format = weight ? weight->format : WeightFormat{};
     if (portion.is_whole())
-      return weight ? to_.weight(weight->name, node.type.dims, node.type.dtype) : to_.append(node);
-    Shard part{weight ? weight->name : "", weight ? std::vector<float>{} : node.as<prim::Constant>()->values,
-               node.type.dims, portion};
+      return weight ? to_.weight(weight->name, node.type.dims, node.type.dtype, format) : to_.append(node);
+    Shard part{weight ? weight->name : "",
+               weight ? std::vector<float>{} : node.as<prim::Constant>()->values,
+               node.type.dims,
+               portion,
+               format,
+               group_of(node, portion)};
     for (int number = 1;; ++number) {
       const std::string name =
           fmt::format("{} (shard {})",
                       weight ? weight->name : fmt::format("{} constant", name_of(node.type.dtype)), number);
       if (const auto [known, is_new] = shards_.try_emplace(name, part); is_new || known->second == part)
-        return to_.weight(name, dims_of(node.type.dims, portion), node.type.dtype);
+        return to_.weight(name, dims_of(node.type.dims, portion), node.type.dtype,
+                          {format.coding, part.own_group});
     }
   }
 

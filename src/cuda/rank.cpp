@@ -143,8 +143,7 @@ void Rank::add_loop(int rows, const std::string& cubin) {
     arguments.models[model].features = output_of(model, rows, kFeatures);
     exchanges.push_back(is_batch ? own.batch.staged_offset : exchange_offsets(own.program).back());
   }
-  const int shared_bytes = is_batch ? plan_.batch.shared_bytes()
-                                    : kControlBytes + plan_.scratch_bytes + plan_.ring_slots * kSlotBytes;
+  const int shared_bytes = is_batch ? plan_.batch.shared_bytes() : plan_.shared_bytes();
   loops_.emplace(rows, Loop{Function(context_, cubin, kKernelName, shared_bytes), arguments, tables.counters,
                             exchanges});
 }

@@ -89,6 +89,7 @@ std::string body_source(int index, const Body& body, const Binding& binding) {
 struct Body{index} {{
   using Operator = {op};
   using AnchorType = {anchor_type};
+  using Format = {format};
   using Output = {output};
   static constexpr bool kPolled = {polled}, kIsRouted = {is_routed};
   static constexpr int kRows = {rows}, kMostColumns = {most_columns}, kMembers = {members};
@@ -104,7 +105,7 @@ struct Body{index} {{
 )",
       fmt::arg("index", index),
       fmt::arg("op", std::visit([](const auto& op) { return op.device_type(); }, body.anchor)),
-      fmt::arg("anchor_type", device_name(body.anchor_dtype)),
+      fmt::arg("anchor_type", device_name(body.anchor_dtype)), fmt::arg("format", device_type(body.packing)),
       fmt::arg("output", device_name(body.output_dtype)),
       fmt::arg("polled", static_cast<bool>(binding.polled.back())),
       fmt::arg("most_columns", binding.most_columns), fmt::arg("members", binding.members),
@@ -129,10 +130,15 @@ bool reads_given(const Program& program) {
 
 // Looking for them slows a feeder, which an H200's memory then outruns.
 bool has_short_copies(const Plan& plan) {
-  return std::ranges::any_of(plan.workers, [](const Worker& worker) {
-    return std::ranges::any_of(worker.loads,
-                               [](const Load& load) { return is_short_copy(load.tile_bytes % kSlotBytes); });
-  });
+  const auto has_one = [&](const Load& load) {
+    const Tensor& matrix = plan.program.tensors[plan.program.stages[plan.tasks[load.task].stage].matrix];
+    const Span span = span_of(matrix.packing, matrix.dtype);
+    const std::int64_t fewest_tiles = load.is_routed ? 1 : (load.tiles - 1) % span.slot_tiles() + 1;
+    return is_short_copy(fewest_tiles *
+                         ((load.tile_bytes - 1) % (std::int64_t{kSlotSpans} * span.bytes()) + 1));
+  };
+  return std::ranges::any_of(
+      plan.workers, [&](const Worker& worker) { return std::ranges::any_of(worker.loads, has_one); });
 }
 
 Body with_window_of_task(Body body) {
@@ -170,7 +176,8 @@ std::string case_source(int first, const std::vector<int>& sharers, const Progra
 std::string includes_of(std::string_view ending) {
   std::string includes;
   for (const Header& header : device_headers())
-    if (header.name.ends_with(ending)) includes += fmt::format("#include \"{}\"\n", header.name);
+    if (header.name.ends_with(ending) || header.name.starts_with("formats/"))
+      includes += fmt::format("#include \"{}\"\n", header.name);
   return includes;
 }
 
@@ -193,7 +200,7 @@ namespace onekernel::device::wide {{
 {}
 struct Kernel {{
   static constexpr int kRanks = {};
-  static constexpr bool kHasRoutes = {}, kReadsGiven = {};
+  static constexpr bool kHasRoutes = {}, kHasFormats = {}, kReadsGiven = {};
 
   __device__ __forceinline__ static void dispatch(int body, const Arguments& arguments, const Binder& binder, Progress& progress) {{
     switch (body) {{
@@ -208,7 +215,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1) {}(const __grid_c
 }}  // namespace onekernel::device::wide
 )",
                      defines_for(plan.target), includes_of("/wide.cuh"), bodies, plan.target.ranks,
-                     has_routes(plan.program), reads_given(plan.program), cases, kKernelName);
+                     has_routes(plan.program), has_formats(plan.program), reads_given(plan.program), cases,
+                     kKernelName);
 }
 
 std::string generate_source(const Plan& plan, int rows) {
@@ -247,10 +255,10 @@ namespace onekernel::device {{
 {bodies}
 struct Kernel {{
   static constexpr int kRows = {rows}, kSlots = {slots}, kScratchBytes = {scratch}, kRecordRows = {record_rows};
-  static constexpr int kVocabulary = {vocabulary}, kModels = {models}, kRanks = {ranks};
+  static constexpr int kVocabulary = {vocabulary}, kModels = {models}, kRanks = {ranks}, kSlotBytes = {slot_bytes};
   using Logit = {logit};
   using Ring = {ring}<Kernel>;
-  static constexpr bool kHasScout = {scout}, kHasTrees = {has_trees}, kIsMultiStep = {multi_step};
+  static constexpr bool kHasScout = {scout}, kHasTrees = {has_trees}, kIsMultiStep = {multi_step}, kHasFormats = {has_formats};
   static constexpr bool kHasRoutes = {has_routes}, kReadsGiven = {reads_given}, kHasShortCopies = {short_copies};
 
   template <class AnyBinder>
@@ -281,6 +289,7 @@ extern "C" __global__ void __launch_bounds__(kHasFeeders ? kBlockThreads : kTask
       fmt::arg("has_trees", plan.trees.has_value()),
       fmt::arg("multi_step", plan.trees && plan.trees->is_multi_step),
       fmt::arg("has_routes", plan.has_routes), fmt::arg("reads_given", any_reads_given),
+      fmt::arg("slot_bytes", plan.slot_bytes), fmt::arg("has_formats", plan.has_formats),
       fmt::arg("name", kKernelName));
 }
 

@@ -141,15 +141,22 @@ class TableMaker {
 
   void add_load(const Load& load) {
     const int matrix = plan_.program.stages[plan_.tasks[load.task].stage].matrix;
-    require(load.tile_bytes <= std::numeric_limits<int>::max(), "{} has too many columns for the GPU",
-            plan_.program.tensors[matrix].name);
-    // For each of its feeders.
-    const int depth = rows_ == kBatchWidth ? plan_.batch.queue_depth : load.queue_depth;
+    const Tensor& tensor = plan_.program.tensors[matrix];
+    require(load.tile_bytes <=
+                (plan_.has_formats ? TileShape<true>::kMostBytes : std::numeric_limits<int>::max()),
+            "{} has too many columns for the GPU", tensor.name);
+    const auto bytes = static_cast<unsigned>(load.tile_bytes);
+    // For each of its feeders. The batch kernel's slots have fewer bytes in a smaller format, so all may be
+    // in flight.
+    const int depth = rows_ != kBatchWidth        ? load.queue_depth
+                      : tensor.packing.is_plain() ? plan_.batch.queue_depth
+                                                  : plan_.batch.ring_slots / kBatchFeeders;
     const unsigned routing =
         (load.is_routed ? LoadRecord::kRouted : 0) | (load.opens_route ? LoadRecord::kOpensRoute : 0);
-    tables_.loads.push_back({offset_word(offset_of(matrix) + load.offset), static_cast<unsigned>(load.tiles),
-                             static_cast<unsigned>(load.tile_bytes),
-                             static_cast<unsigned>(plan_.scout_slots << 16 | depth) | routing});
+    tables_.loads.push_back(
+        {offset_word(offset_of(matrix) + load.offset), static_cast<unsigned>(load.tiles),
+         plan_.has_formats ? TileShape<true>::of(bytes, span_of(tensor.packing, tensor.dtype)).word : bytes,
+         static_cast<unsigned>(plan_.scout_slots << 16 | depth) | routing});
   }
 
   const Plan& plan_;

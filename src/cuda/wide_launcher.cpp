@@ -33,6 +33,9 @@ std::vector<unsigned long long> stage_records(const Plan& plan, char* memory, ch
       record[kStageTiles] = ceil_div(program.tensors[stage.matrix].rows, kTileRows);
       record[kStageBlocks] = ceil_div(program.tensors[stage.matrix].columns, kBlockColumns);
       record[kStageMeeting] = meetings;
+      const Span span = span_of(program.tensors[stage.matrix].packing, program.tensors[stage.matrix].dtype);
+      record[kStageSideBytes] = span.side_bytes;
+      record[kStageBlockBytes] = span.block_bytes;
     }
     if (const auto* experts = std::get_if<ops::Experts>(&program.bodies[stage.body].anchor)) {
       record[kStageTiles] = experts->tiles();

@@ -1,6 +1,7 @@
 // What the host hands to the kernel, and what comes back. Both compile this file.
 #pragma once
 
+#include "formats/span.h"
 #include "runtime/mailbox.h"
 #include "runtime/round.h"
 #include "runtime/sampling.h"
@@ -44,17 +45,42 @@ enum RecordWord : int {  // NOLINT(performance-enum-size): these index registers
   kMeetingWord,
   kOperandWords,
 };
-constexpr int kOffsetUnit = 256;
+constexpr int kOffsetUnit = kTileAlignment;
 
 struct Link {
   unsigned counter;
   unsigned producers;
 };
 
+// What a load says of its tiles, in one word. In a kernel of plain matrices, that is just their bytes.
+template <bool kHasFormats>
+struct TileShape {
+  static constexpr int kSizeBits = 21;
+  static constexpr long long kMostBytes = ((1LL << kSizeBits) - 1) * kSpanUnit;
+
+  unsigned word;
+
+  ONEKERNEL_SHARED static constexpr TileShape of(unsigned bytes, const Span& span) {
+    return {bytes / kSpanUnit | static_cast<unsigned>(span.bytes() / kSpanUnit << 3 | span.slot_tiles())
+                                    << kSizeBits};
+  }
+
+  [[nodiscard]] ONEKERNEL_SHARED unsigned bytes() const {
+    return kHasFormats ? word % (1U << kSizeBits) * kSpanUnit : word;
+  }
+  [[nodiscard]] ONEKERNEL_SHARED unsigned pitch() const { return kHasFormats ? tile_pitch(bytes()) : word; }
+  [[nodiscard]] ONEKERNEL_SHARED unsigned span_bytes() const {
+    return kHasFormats ? (word >> (kSizeBits + 3)) * kSpanUnit : Span().bytes();
+  }
+  [[nodiscard]] ONEKERNEL_SHARED unsigned slot_tiles() const {
+    return kHasFormats ? word >> kSizeBits & 7 : 1;
+  }
+};
+
 struct alignas(16) LoadRecord {
   unsigned offset;  // in units of kOffsetUnit
   unsigned tiles;
-  unsigned tile_bytes;
+  unsigned shape;  // as TileShape has it
   // Its queue depth in the low half, and its scout's slots in the high one. A kernel with routes has no
   // scout, and has these there.
   unsigned depths;

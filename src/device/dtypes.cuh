@@ -9,6 +9,9 @@ namespace onekernel::device {
 constexpr unsigned kUnwritten = 0xFFFFFFFFU;
 
 struct Bfloat16 {
+  static constexpr int kBias = 127;
+  static constexpr int kMantissaBits = 7;
+
   unsigned short bits;
 
   __device__ static float element(const unsigned* words, int i) {
@@ -18,6 +21,9 @@ struct Bfloat16 {
 };
 
 struct Float16 {
+  static constexpr int kBias = 15;
+  static constexpr int kMantissaBits = 10;
+
   unsigned short bits;
 
   __device__ static float element(const unsigned* words, int i) {
@@ -47,5 +53,12 @@ struct Int32 {
 
 __device__ inline void mma(Bfloat16 /*dtype*/, float (&c)[4], uint4 a, uint2 b) { mma_bfloat16(c, a, b); }
 __device__ inline void mma(Float16 /*dtype*/, float (&c)[4], uint4 a, uint2 b) { mma_float16(c, a, b); }
+
+__device__ inline unsigned multiply_add(Bfloat16 /*dtype*/, unsigned a, unsigned b, unsigned c) {
+  return multiply_add_bfloat16(a, b, c);
+}
+__device__ inline unsigned multiply_add(Float16 /*dtype*/, unsigned a, unsigned b, unsigned c) {
+  return multiply_add_float16(a, b, c);
+}
 
 }  // namespace onekernel::device

@@ -13,6 +13,7 @@ namespace onekernel::device {
 template <class Kernel>
 class LoadCursor {
   using Ring = RingCursor<Kernel>;
+  static constexpr bool kIsBatch = Kernel::kRows == kBatchWidth;
 
  public:
   __device__ LoadCursor(const Arguments& arguments, const WorkerRecord& worker, int feeder = 0)
@@ -30,6 +31,11 @@ class LoadCursor {
 
   // Past the last tile, a slot gets only what its barrier needs to see a copy.
   __device__ void copy(const Arguments& arguments, const Ring& to) const {
+    if constexpr (!kIsBatch)
+#pragma unroll 1
+      for (unsigned i = 1; i < tiles(); ++i)
+        add_bulk_copy(to.data() + i * part_bytes() / sizeof(uint4), address(arguments, i), bytes(),
+                      control().full[to.slot], streaming_policy());
 #pragma unroll
     for (unsigned i = 0; i < Ring::kTiles; ++i) {
       const bool exists = i == 0 || tile_ + i < load_.tiles;
@@ -39,16 +45,22 @@ class LoadCursor {
   }
   [[nodiscard]] __device__ const char* address(const Arguments& arguments, unsigned tile = 0) const {
     return arguments.memory + static_cast<unsigned long long>(load_.offset) * kOffsetUnit +
-           static_cast<unsigned long long>(tile_ + tile) * load_.tile_bytes + along_;
+           static_cast<unsigned long long>(tile_ + tile) * shape().pitch() + along_;
   }
-  [[nodiscard]] __device__ unsigned bytes() const { return min(load_.tile_bytes - along_, Ring::kTileBytes); }
+  // In the step kernel, the slot has so many bytes of each of so many tiles.
+  [[nodiscard]] __device__ unsigned bytes() const { return min(shape().bytes() - along_, part_bytes()); }
+  [[nodiscard]] __device__ unsigned tiles() const {
+    return Kernel::kHasFormats ? min(shape().slot_tiles(), load_.tiles - tile_) : 1;
+  }
   [[nodiscard]] __device__ int queue_depth() const { return static_cast<int>(load_.depths & 0xFFFF); }
   [[nodiscard]] __device__ int scout_slots() const { return static_cast<int>(load_.depths >> 16); }
 
   __device__ void advance(const Arguments& arguments, const WorkerRecord& worker) {
     const unsigned group = tile_ / kGroupTiles * kGroupTiles;
-    if (tile_ += Ring::kTiles; tile_ < min(group + kGroupTiles, load_.tiles)) return;
-    if (along_ += Ring::kTileBytes; along_ < load_.tile_bytes) {
+    if (tile_ += kIsBatch ? Ring::kTiles : shape().slot_tiles();
+        tile_ < min(group + kGroupTiles, load_.tiles))
+      return;
+    if (along_ += part_bytes(); along_ < shape().bytes()) {
       tile_ = group;
       return;
     }
@@ -62,6 +74,12 @@ class LoadCursor {
   }
 
  private:
+  [[nodiscard]] __device__ TileShape<Kernel::kHasFormats> shape() const { return {load_.shape}; }
+  // Of a tile, in a slot that is not its last.
+  [[nodiscard]] __device__ unsigned part_bytes() const {
+    return shape().span_bytes() * (kIsBatch ? 1 : kSlotSpans);
+  }
+
   __device__ static LoadRecord fetch(const Arguments& arguments, int index) {
     unsigned words[4];
     load_constant<16>(words, arguments.loads + index);
@@ -111,7 +129,7 @@ class LoadCursor {
       while (control().given_up)
         if (__nanosleep(1000); control().finished) return;
       routed_tiles_ = run.tiles > 0 ? routed_tiles_ + run.tiles : 0;
-      load_.offset += (run.expert * load_.tiles + run.first_tile) * (load_.tile_bytes / kOffsetUnit);
+      load_.offset += (run.expert * load_.tiles + run.first_tile) * (shape().pitch() / kOffsetUnit);
       load_.tiles = run.tiles;
       if (run.tiles > 0) return;
     }
@@ -160,7 +178,7 @@ __device__ __forceinline__ void feed_ring(const Arguments& arguments, const Work
     if (!is_full && (taken - __popc(short_taken) < next.queue_depth() ||
                      in_flight - __popc(short_in_flight) < kAheadDepth)) {
       next.copy(arguments, head);
-      if (Kernel::kHasShortCopies && is_short_copy(next.bytes())) {
+      if (Kernel::kHasShortCopies && is_short_copy(next.tiles() * next.bytes())) {
         short_taken |= 1U << head.slot;
         short_in_flight |= 1U << head.slot;
       }
@@ -213,8 +231,9 @@ __device__ __forceinline__ void scout(const Arguments& arguments, const WorkerRe
         __nanosleep(40);
         continue;
       }
-      prefetch(next.address(arguments), next.bytes());
-      due = (now - due > kScoutPaceNs ? now : due) + next.bytes() * kScoutPaceNs / kSlotBytes;
+#pragma unroll 1
+      for (unsigned i = 0; i < next.tiles(); ++i) prefetch(next.address(arguments, i), next.bytes());
+      due = (now - due > kScoutPaceNs ? now : due) + next.tiles() * next.bytes() * kScoutPaceNs / kSlotBytes;
     }
     next.advance(arguments, worker);
     passed += 2;

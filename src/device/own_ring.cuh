@@ -1,5 +1,6 @@
 // The ring of a kernel without feeders. Each thread copies just the bytes that it will read, as it frees
-// their place, so no thread waits for another.
+// their place, so no thread waits for another. Only in a format with sides do they read each other's, and
+// meet.
 #pragma once
 
 #include "device/next_step.cuh"
@@ -7,12 +8,12 @@
 
 namespace onekernel::device {
 
-// One slot's worth of each of a group's tiles.
+// The same columns of each of a group's tiles.
 struct SlotRun {
   const char* from;
-  unsigned tile_bytes;
+  unsigned shape;
   unsigned short bytes;
-  unsigned short slots;
+  unsigned short tiles;
 };
 
 // Returns false while the next load is not known: until a step is promised, or a route opened.
@@ -30,7 +31,7 @@ __device__ __forceinline__ bool take_load(OwnLoads& own) {
   load_constant<16>(words, control().loads + own.index);
   const LoadRecord load{words[0], words[1], words[2], words[3]};
   own.offset = load.offset;
-  own.tile_bytes = load.tile_bytes;
+  own.shape = load.shape;
   if (!Kernel::kHasRoutes || (load.depths & LoadRecord::kRouted) == 0) {
     own.tiles = load.tiles;
     ++own.index;
@@ -41,14 +42,15 @@ __device__ __forceinline__ bool take_load(OwnLoads& own) {
     own.has_route = 0;
   }
   const ExpertRun run = run_of_share(control().route.experts, static_cast<int>(load.tiles), own.routed_tiles);
-  own.offset += (run.expert * load.tiles + run.first_tile) * (load.tile_bytes / kOffsetUnit);
+  own.offset += (run.expert * load.tiles + run.first_tile) *
+                (TileShape<Kernel::kHasFormats>{load.shape}.pitch() / kOffsetUnit);
   own.tiles = run.tiles;
   own.routed_tiles = run.tiles > 0 ? own.routed_tiles + run.tiles : 0;
   own.index += run.tiles > 0 ? 0 : 1;
   return true;
 }
 
-// For a whole warp. It has no slots while the next load is not known.
+// For a whole warp. It has no tiles while the next load is not known.
 template <class Kernel>
 __device__ __noinline__ SlotRun next_slot_run() {
   const Thread thread;
@@ -56,16 +58,17 @@ __device__ __noinline__ SlotRun next_slot_run() {
   __syncwarp();
   while (__any_sync(kAllLanes, own.tiles == 0 && take_load<Kernel>(own))) {
   }
-  const unsigned slots = min(own.tiles, static_cast<unsigned>(kGroupTiles));
+  const unsigned tiles = min(own.tiles, static_cast<unsigned>(kGroupTiles));
+  const TileShape<Kernel::kHasFormats> shape{own.shape};
+  const unsigned part_bytes = kSlotSpans * shape.span_bytes();
   const SlotRun run{
       control().memory + 1ULL * own.offset * kOffsetUnit + own.along + thread.index * sizeof(uint4),
-      own.tile_bytes,
-      static_cast<unsigned short>(min(own.tile_bytes - own.along, static_cast<unsigned>(kSlotBytes))),
-      static_cast<unsigned short>(slots)};
-  if (own.along += kSlotBytes; slots == 0 || own.along >= own.tile_bytes) {
+      own.shape, static_cast<unsigned short>(min(shape.bytes() - own.along, part_bytes)),
+      static_cast<unsigned short>(tiles)};
+  if (own.along += part_bytes; tiles == 0 || own.along >= shape.bytes()) {
     own.along = 0;
-    own.tiles -= slots;
-    own.offset += slots * (own.tile_bytes / kOffsetUnit);
+    own.tiles -= tiles;
+    own.offset += tiles * (shape.pitch() / kOffsetUnit);
   }
   if (thread.lane == 0) control().own_loads[thread.warp] = own;
   __syncwarp();
@@ -116,23 +119,28 @@ class OwnRing {
  private:
   __device__ static uint4* data(int slot) {
     return reinterpret_cast<uint4*>(shared_memory + kControlBytes + Kernel::kScratchBytes +
-                                    slot * kSlotBytes);
+                                    slot * Kernel::kSlotBytes);
   }
 
   __device__ __forceinline__ bool has_next() {
-    if (__all_sync(kAllLanes, run_.slots > 0)) return true;
+    if (__all_sync(kAllLanes, run_.tiles > 0)) return true;
     run_ = next_slot_run<Kernel>();
-    return __all_sync(kAllLanes, run_.slots > 0);
+    return __all_sync(kAllLanes, run_.tiles > 0);
   }
 
   __device__ __forceinline__ void copy_to(uint4* slot) {
+    const TileShape<Kernel::kHasFormats> shape{run_.shape};
+    const unsigned tiles = Kernel::kHasFormats ? min(shape.slot_tiles(), unsigned{run_.tiles}) : 1;
+#pragma unroll 1
+    for (unsigned tile = 0; tile < tiles; ++tile, slot += kSlotSpans * shape.span_bytes() / sizeof(uint4)) {
 #pragma unroll
-    for (unsigned first = 0; first < kSlotBytes / sizeof(uint4); first += kTaskThreads)
-      start_streaming_copy_if((first + threadIdx.x) * sizeof(uint4) < run_.bytes, slot + first + threadIdx.x,
-                              run_.from + first * sizeof(uint4));
+      for (unsigned first = 0; first < kSlotBytes / sizeof(uint4); first += kTaskThreads)
+        start_streaming_copy_if((first + threadIdx.x) * sizeof(uint4) < run_.bytes,
+                                slot + first + threadIdx.x, run_.from + first * sizeof(uint4));
+      run_.from += shape.pitch();
+    }
     group_small_copies();
-    run_.from += run_.tile_bytes;
-    --run_.slots;
+    run_.tiles -= tiles;
   }
 
   SlotRun run_{};

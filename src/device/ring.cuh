@@ -9,9 +9,9 @@ namespace onekernel::device {
 // A place in the ring. The feeder and each task thread go round it with one of their own.
 template <class Kernel>
 struct RingCursor {
-  // A slot has a part of each of so many tiles.
+  // A slot's barrier waits for a part of each of so many tiles.
   static constexpr int kTiles = Kernel::kRows == kMaxWidth ? 1 : kBatchSlotTiles;
-  static constexpr int kBytes = Kernel::kRows == kMaxWidth ? kSlotBytes : kBatchSlotBytes;
+  static constexpr int kBytes = Kernel::kRows == kMaxWidth ? Kernel::kSlotBytes : kBatchSlotBytes;
   static constexpr int kTileBytes = kBytes / kTiles;
   static constexpr int kFeeders = Kernel::kRows == kMaxWidth ? 1 : kBatchFeeders;
   static_assert(Kernel::kSlots % kFeeders == 0);

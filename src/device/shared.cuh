@@ -22,7 +22,7 @@ struct OwnLoads {
   // What is left of the one in hand, from its current group of tiles on.
   unsigned offset;
   unsigned tiles;
-  unsigned tile_bytes;
+  unsigned shape;
   unsigned along;
   int routed_tiles;  // of the share of the next, so far
   int has_route;     // that is open, and no load has followed yet

@@ -1,8 +1,9 @@
 // The kernel: one block on each SM, for the whole token loop.
 //
-// A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kHasScout, kHasShortCopies,
-// kScratchBytes, kRecordRows and dispatch(), which runs a body by number; and of its logits, kVocabulary (0
-// if it has none), and Logit; and kRanks, kModels, kHasTrees, kIsMultiStep, kHasRoutes and kReadsGiven.
+// A generated kernel has kRows (of a step), Ring (its cursor), kSlots, kSlotBytes, kHasFormats, kHasScout,
+// kHasShortCopies, kScratchBytes, kRecordRows and dispatch(), which runs a body by number; and of its logits,
+// kVocabulary (0 if it has none), and Logit; and kRanks, kModels, kHasTrees, kIsMultiStep, kHasRoutes and
+// kReadsGiven.
 #pragma once
 
 #include "device/feeder.cuh"

@@ -21,7 +21,7 @@ std::map<int, RouteUse> routes_of(const Program& program) {
     if (experts == nullptr) continue;
     const Tensor& matrix = program.tensors[stage.matrix];
     routes[stage.route].chosen = experts->chosen;
-    routes[stage.route].expert_bytes += matrix.expert_rows * matrix.columns * size_of(matrix.dtype);
+    routes[stage.route].expert_bytes += matrix.bytes_in(matrix.expert_rows);
   }
   return routes;
 }

@@ -6,6 +6,7 @@
 #include "cpu/cpu_backend.h"
 #include "engine/drafts.h"
 #include "engine/host.h"
+#include "runtime/pack.h"
 
 namespace onekernel {
 namespace {
@@ -33,6 +34,24 @@ Placement place_on_gpu(const ModelSource& source, const Model& native, const Eng
   return placement;
 }
 
+Compression compression_of(const EngineOptions& options, const WeightSource* weights) {
+  // Smaller groups are more precise, but take more bytes for their scales.
+  constexpr int kGroup = 128;
+  const Quantization kind = options.quantization;
+  const WeightFormat format = kind == Quantization::fp8        ? WeightFormat{Coding::fp8, kGroup}
+                              : kind == Quantization::int4     ? WeightFormat{Coding::int4, kGroup}
+                              : kind == Quantization::lossless ? WeightFormat{Coding::lossless}
+                                                               : WeightFormat{};
+  require(!options.quantize_head || is_scaled(format.coding),
+          "quantize_head is for quantization fp8 or int4: give one of those, or leave it out");
+  const auto survey = [&options](const Plan& plan, const WeightSource& source) {
+    return survey_patches(plan, source, [&](std::int64_t done, std::int64_t total) {
+      if (options.on_progress) options.on_progress(Phase::survey, done, total);
+    });
+  };
+  return {format, options.quantize_head, survey, weights};
+}
+
 }  // namespace
 
 ModelSource source_of(const std::filesystem::path& folder, const EngineOptions& options) {
@@ -51,18 +70,21 @@ ModelSource source_of(const Model& model, const EngineOptions& options) {
   return [&](DType /*float32_becomes*/) { return model; };
 }
 
-Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning) {
+Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning,
+                   bool reads_weights) {
   Limits limits = limits_of(model, options);
   target.ranks = options.tensor_parallel_size;
   if (!target.is_gpu()) target.workers = std::max(target.workers / target.ranks, 1);
   const std::int64_t pages = ceil_div(options.kv_cache_tokens.value_or(limits.max_model_len), kPagePositions);
   std::optional<TreeRules> rules = rules_for(options.speculation, target);
   std::vector<Draft> drafts = load_drafts(model, options);
-  Plan plan = compile(model.graph, target, pages, tuning);
+  Compression compression = compression_of(options, model.weights.get());
+  if (!reads_weights) compression.survey = nullptr;
+  Plan plan = compile(model.graph, target, pages, tuning, compression);
   check_lookups(limits, model.graph, plan.program);
   if (rules) {
     rules->positions = static_cast<int>(limits.max_model_len);
-    plan = with_trees(std::move(plan), *rules, drafts, tuning);
+    plan = with_trees(std::move(plan), *rules, drafts, tuning, compression);
   }
   return {.model = std::move(model),
           .limits = std::move(limits),

@@ -30,8 +30,10 @@ struct Placement {
   cuda::Ranks ranks;
 };
 
-// For a given target, of which each rank has one. They share a CPU's workers.
-Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning = {});
+// For a given target, of which each rank has one. They share a CPU's workers. Unless it `reads_weights`,
+// lossless matrices are taken to compress as usual, and the plan is only for showing.
+Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning = {},
+                   bool reads_weights = true);
 
 // For the device that the options ask for. With a group, this process runs one rank.
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning = {},

@@ -17,7 +17,8 @@ constexpr int kDraftWidth = 8;
 constexpr int kBatchWidth = 64;
 
 // A packed matrix is tiles of 8 rows, one after another. A tile is blocks of 32 columns, and a block is
-// row-major, which is the order in which a warp's lanes hold it for an mma. Padding is zero.
+// row-major, which is the order in which a warp's lanes hold it for an mma. Padding is zero. formats/span.h
+// has the matrices that are not plain.
 constexpr int kTileRows = 8;
 constexpr int kBlockColumns = 32;
 
@@ -77,7 +78,7 @@ constexpr int kMaxChosen = 16;
 
 constexpr int kWarps = 8;  // that run tasks
 
-// A slot of the ring holds this many columns of one 16-bit tile.
+// A slot of the ring holds this many columns of one plain tile, or of several in a smaller format.
 constexpr int kSlotColumns = 1024;
 constexpr int kSlotBytes = kTileRows * kSlotColumns * 2;
 constexpr int kMaxSlots = 16;

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "ir/print.h"
 
 namespace onekernel {
 namespace {
@@ -26,6 +27,8 @@ std::string describe(const Tensor& tensor) {
   const std::string rows = tensor.role == Role::matrix ? fmt::format("{}, ", tensor.rows) : "";
   std::string text = fmt::format("{} : {} {}[{}{}]", tensor.name, name_of(tensor.role), name_of(tensor.dtype),
                                  rows, tensor.columns);
+  text += suffix_of({tensor.packing.coding, tensor.packing.group});
+  if (tensor.packing.patches > 0) text += fmt::format(" with {} patches a span", tensor.packing.patches);
   if (tensor.ranks > 1) text += fmt::format(", from {} ranks", tensor.ranks);
   if (tensor.experts > 0) text += fmt::format(", {} experts", tensor.experts);
   // The first expert's stand for all.
@@ -64,6 +67,13 @@ std::string numbered(std::string_view label, const std::vector<Item>& items) {
 
 }  // namespace
 
+std::int64_t Tensor::bytes_in(std::int64_t row_count) const {
+  const Span span = span_of(packing, dtype);
+  return row_count *
+         (ceil_div(columns, kSpanColumns) * span.side_bytes + columns * span.block_bytes / kBlockColumns) /
+         kTileRows;
+}
+
 std::int64_t exchange_bytes(const Body& body) {
   return std::visit(
       [](const auto& op) -> std::int64_t {
@@ -75,6 +85,10 @@ std::int64_t exchange_bytes(const Body& body) {
 
 bool has_routes(const Program& program) {
   return std::ranges::any_of(program.stages, [](const Stage& stage) { return stage.route >= 0; });
+}
+
+bool has_formats(const Program& program) {
+  return std::ranges::any_of(program.bodies, [](const Body& body) { return !body.packing.is_plain(); });
 }
 
 std::string to_string(const Program& program) {

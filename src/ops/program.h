@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "formats/packing.h"
 #include "ir/formula.h"
 #include "ops/argmax/argmax.h"
 #include "ops/attention/attention.h"
@@ -54,12 +55,18 @@ struct Tensor {
   // rows, and then padding up to a whole tile.
   int experts = 0;
   std::int64_t expert_rows = 0;
+  Packing packing;  // plain, if anything but a matmul or experts reads it
 
   // An activation with more than one has an equal part from each, which that rank writes into every rank's
   // copy. Writes count their columns within the part.
   int ranks = 1;
 
   [[nodiscard]] std::int64_t part_columns() const { return columns / ranks; }
+  // Of a matrix: what a tile has, and from one to the next.
+  [[nodiscard]] std::int64_t tile_bytes() const { return onekernel::tile_bytes(packing, dtype, columns); }
+  [[nodiscard]] std::int64_t tile_pitch() const { return onekernel::tile_pitch(tile_bytes()); }
+  // What so many rows hold, without padding. A vector is one row.
+  [[nodiscard]] std::int64_t bytes_in(std::int64_t row_count) const;
   bool operator==(const Tensor&) const = default;
 };
 
@@ -82,6 +89,7 @@ struct Body {
   DType output_dtype = DType::float32;
   DType anchor_dtype = DType::float32;  // of the matrix or the cache
   int ranks = 1;                        // of its output
+  Packing packing;                      // of the matrix
 
   bool operator==(const Body&) const = default;
 };
@@ -113,6 +121,9 @@ std::int64_t exchange_bytes(const Body& body);
 
 // Whether any stage's weights are chosen at run time.
 bool has_routes(const Program& program);
+
+// Whether any stage's matrix is not plain.
+bool has_formats(const Program& program);
 
 // The tensors, the bodies and the stages.
 std::string to_string(const Program& program);

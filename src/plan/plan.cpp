@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/check.h"
 #include "base/util.h"
@@ -107,28 +108,26 @@ std::int64_t cache_bytes(const Plan& plan) {
 }
 
 std::int64_t bytes_per_step(const Program& program, std::int64_t position) {
-  std::vector<std::int64_t> elements(program.tensors.size());
+  std::vector<std::int64_t> bytes(program.tensors.size());
   for (const Stage& stage : program.stages) {
     const auto* routed = std::get_if<ops::Experts>(&program.bodies[stage.body].anchor);
     // All of a vector, or the rows of a matrix that are looked up.
     for (const int operand : stage.operands)
       if (const Tensor& tensor = program.tensors[operand]; tensor.role != Role::activation)
-        elements[operand] = std::max(
-            elements[operand], tensor.columns * (routed && tensor.role == Role::matrix ? routed->chosen : 1));
+        bytes[operand] = std::max(
+            bytes[operand], tensor.bytes_in(routed && tensor.role == Role::matrix ? routed->chosen : 1));
     if (stage.matrix >= 0) {
       const Tensor& matrix = program.tensors[stage.matrix];
-      elements[stage.matrix] = (routed ? routed->chosen * matrix.expert_rows : matrix.rows) * matrix.columns;
+      bytes[stage.matrix] = matrix.bytes_in(routed ? routed->chosen * matrix.expert_rows : matrix.rows);
     }
     if (const auto* attention = std::get_if<ops::Attention>(&program.bodies[stage.body].anchor)) {
       const std::int64_t seen =
           attention->window > 0 ? std::min(position + 1, attention->window) : position + 1;
-      elements[stage.cache] = seen * 2 * attention->kv_heads * attention->head_size;
+      bytes[stage.cache] =
+          seen * 2 * attention->kv_heads * attention->head_size * size_of(program.tensors[stage.cache].dtype);
     }
   }
-  std::int64_t bytes = 0;
-  for (std::size_t tensor = 0; tensor < elements.size(); ++tensor)
-    bytes += elements[tensor] * size_of(program.tensors[tensor].dtype);
-  return bytes;
+  return std::reduce(bytes.begin(), bytes.end());
 }
 
 }  // namespace onekernel

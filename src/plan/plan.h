@@ -44,11 +44,13 @@ struct Plan : TaskGraph {
   Layout layout;
   Shards shards;
   int ring_slots = 0;
-  int scout_slots = 0;      // past a full ring, that a worker asks L2 for
-  int scratch_bytes = 0;    // of shared memory, beside the ring
-  bool has_routes = false;  // in any model of the kernel
-  WidePlan wide;            // without stages, prompts go through the steps
-  BatchPlan batch;          // without a ring, sequences take turns at the steps
+  int slot_bytes = kSlotBytes;
+  int scout_slots = 0;       // past a full ring, that a worker asks L2 for
+  int scratch_bytes = 0;     // of shared memory, beside the ring
+  bool has_routes = false;   // in any model of the kernel
+  bool has_formats = false;  // likewise: matrices that are not plain
+  WidePlan wide;             // without stages, prompts go through the steps
+  BatchPlan batch;           // without a ring, sequences take turns at the steps
 
   // With trees, a step is the target's or a draft's. Each draft is a plan with memory of its own, but the
   // same workers, ring and page numbers. A draft is not divided among ranks.
@@ -56,6 +58,7 @@ struct Plan : TaskGraph {
   std::vector<Plan> drafts;
   std::vector<std::int32_t> token_ids;  // in a draft: as Draft has them
 
+  [[nodiscard]] int shared_bytes() const { return kControlBytes + scratch_bytes + ring_slots * slot_bytes; }
   [[nodiscard]] int models() const { return 1 + static_cast<int>(drafts.size()); }
   [[nodiscard]] const Plan& model(int index) const { return index == 0 ? *this : drafts[index - 1]; }
 };

@@ -14,6 +14,8 @@ struct Shard {
   std::vector<float> values;  // or else these
   Dims dims;                  // of the whole
   Portion portion;            // what lies past the end of its axis is zero
+  WeightFormat format;        // of the whole
+  int own_group = 0;          // smaller than its own, if the ranks cut through those
 
   bool operator==(const Shard&) const = default;
 };

@@ -55,13 +55,13 @@ struct Event {
 };
 
 // The weights that the feeder brings into the ring for one task: whole tiles of the stage's matrix. They
-// come a group of kGroupTiles at a time, and within a group one slot's worth of each tile in turn.
+// come a group of kGroupTiles at a time, and within a group the same columns of each tile in turn.
 struct Load {
   int task = 0;
   std::int64_t offset = 0;  // bytes into the matrix
   std::int64_t tiles = 0;
-  std::int64_t tile_bytes = 0;
-  int queue_depth = 1;  // copies in flight while the task waits for them
+  std::int64_t tile_bytes = 0;  // without the padding up to tile_pitch()
+  int queue_depth = 1;          // copies in flight while the task waits for them
   // Instead, `tiles` are those of one expert, and the feeder brings the worker's share of the chosen ones. It
   // learns which those are from this task if it opens a route, and else has them from an earlier one.
   bool is_routed = false;

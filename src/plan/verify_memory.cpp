@@ -16,7 +16,7 @@ std::int64_t elements_needed(const Tensor& tensor, std::int64_t pages) {
     case Role::activation:
       return kMaxWidth * row_pitch(tensor.columns);
     case Role::matrix:
-      return round_up(tensor.rows, kTileRows) * padded_depth(tensor.columns);
+      return ceil_div(tensor.rows, kTileRows) * tensor.tile_pitch() / size_of(tensor.dtype);
     case Role::cache:
       return pages * kPagePositions * tensor.columns;
     case Role::vector:
@@ -60,12 +60,14 @@ void verify_load(const Plan& plan, const Load& load, const Anchor& anchor) {
                                 : Interval{task.columns.begin * arms, task.columns.end * arms};
   check(load.is_routed == (experts != nullptr) && load.opens_route == (experts && experts->opens_route),
         "does not follow that task's route");
-  const std::int64_t tile_bytes = kTileRows * padded_depth(tensor.columns) * 2;
-  check(rows.begin % kTileRows == 0 && load.tile_bytes == tile_bytes &&
-            load.offset == rows.begin / kTileRows * tile_bytes &&
-            load.tiles == ceil_div(rows.size(), kTileRows),
+  const std::int64_t pitch = tensor.tile_pitch();
+  check(span_of(tensor.packing, tensor.dtype).slot_bytes() <= plan.slot_bytes,
+        "does not fit the ring's slots");
+  check(plan.has_formats || tensor.packing.is_plain(), "is in a format that the feeder does not expect");
+  check(rows.begin % kTileRows == 0 && load.tile_bytes == tensor.tile_bytes() &&
+            load.offset == rows.begin / kTileRows * pitch && load.tiles == ceil_div(rows.size(), kTileRows),
         "is not that task's tiles");
-  check(load.offset >= 0 && load.offset + (experts ? experts->experts : 1) * load.tiles * tile_bytes <=
+  check(load.offset >= 0 && load.offset + (experts ? experts->experts : 1) * load.tiles * pitch <=
                                 plan.layout.buffers[matrix].bytes,
         "leaves its matrix");
   check(load.queue_depth >= 1 && load.queue_depth <= plan.ring_slots,
@@ -100,6 +102,15 @@ void verify_layout(const Plan& plan) {
          "plan: the buffers and their twins leave the allocation of {} bytes", layout.bytes);
   ensure(layout.twin_distance % kAlignment == 0, "plan: the twins are not aligned to {} bytes", kAlignment);
 
+  for (const Stage& stage : plan.program.stages) {
+    const bool fits =
+        stage.matrix < 0 || (has_index(tensors, stage.matrix) &&
+                             plan.program.bodies[stage.body].packing == tensors[stage.matrix].packing);
+    ensure(
+        fits && std::ranges::all_of(stage.operands, [&](int i) { return tensors.at(i).packing.is_plain(); }),
+        "plan: {} reads a matrix in another format than it has", stage.name);
+  }
+
   std::vector<int> order;
   for (int tensor = 0; tensor < count_of(tensors); ++tensor) {
     verify_buffer(layout, tensors[tensor], layout.buffers[tensor]);
@@ -125,7 +136,8 @@ void verify_ring(const Plan& plan) {
     ensure(needed <= plan.scratch_bytes, "plan: {} needs {} bytes of scratch but has {}", stage.name, needed,
            plan.scratch_bytes);
   }
-  const std::int64_t shared = std::int64_t{plan.ring_slots} * kSlotBytes + plan.scratch_bytes + kControlBytes;
+  const std::int64_t shared =
+      std::int64_t{plan.ring_slots} * plan.slot_bytes + plan.scratch_bytes + kControlBytes;
   ensure(shared <= plan.target.shared_bytes, "plan: a worker needs {} bytes of shared memory but has {}",
          shared, plan.target.shared_bytes);
 }

@@ -21,9 +21,14 @@ LoadProgress one_of(const LoadProgress& progress, int index, int loads);
 using WeightSink = std::function<void(std::int64_t offset, std::span<const std::byte> bytes)>;
 
 // Hands every vector and matrix to `sink`, a few megabytes at a time, so that the host never holds a second
-// copy. A matrix's padding is written as zeros.
+// copy. A plain matrix's padding is written as zeros.
 void pack_weights(const Plan& plan, const WeightSource& source, const WeightSink& sink,
                   const LoadProgress& progress = {});
+
+// Reads each lossless matrix of all ranks, for the most patches that a span of it needs. The plan needs no
+// layout.
+std::vector<int> survey_patches(const Plan& plan, const WeightSource& source,
+                                const LoadProgress& progress = {});
 
 // Those of each of a plan's models: the target's, and then its drafts'.
 class Weights {

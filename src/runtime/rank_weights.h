@@ -13,6 +13,10 @@ class RankWeights final : public WeightSource {
 
   void read(const std::string& name, std::int64_t first, DType dtype,
             std::span<std::byte> out) const override;
+  [[nodiscard]] bool has_codes(const std::string& name) const override;
+  // Of a shard of columns, it reads whole rows.
+  void read_codes(const std::string& name, std::int64_t first, std::int64_t count,
+                  CodedRows& out) const override;
 
  private:
   const WeightSource& whole_;

@@ -22,6 +22,33 @@ __device__ inline float widen_float16(unsigned short bits) {
   return value;
 }
 
+// a times b plus c for each half of a word, rounded once. Denormals are kept.
+__device__ inline unsigned multiply_add_bfloat16(unsigned a, unsigned b, unsigned c) {
+  unsigned word;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+  return word;
+}
+__device__ inline unsigned multiply_add_float16(unsigned a, unsigned b, unsigned c) {
+  unsigned word;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+  return word;
+}
+
+// The low half of a word, in both.
+__device__ inline unsigned twice(unsigned word) {
+  unsigned both;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(static_cast<unsigned short>(word)));
+  return both;
+}
+
+// (word & kMask) | other in one instruction, which the compiler would make two if `other` is a constant.
+template <unsigned kMask>
+__device__ inline unsigned masked_or(unsigned word, unsigned other) {
+  unsigned result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(kMask), "r"(other));
+  return result;
+}
+
 // Exactly 1 at 0, and exactly 0 far below it.
 __device__ inline float fast_exp2(float x) {
   float power;

@@ -88,6 +88,17 @@ __device__ inline void start_bulk_copy(void* to, const void* from, unsigned byte
       : "memory");
 }
 
+// One more for the phase that the next start_bulk_copy() arrives at. It is no arrival itself.
+__device__ inline void add_bulk_copy(void* to, const void* from, unsigned bytes, Barrier& landed,
+                                     unsigned long long policy) {
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+      "[%3], %4;" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&landed)), "l"(policy)
+      : "memory");
+}
+
 // Starts a copy of one constant word to shared memory, for this thread alone.
 __device__ inline void start_word_copy(unsigned& to, const unsigned* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from) : "memory");

@@ -16,9 +16,11 @@ enum StageWord : int {  // NOLINT(performance-enum-size): these index records
   kStageMeeting,  // after how many meetings of the workers its matmul's input is there
   kStageExperts,  // or 0
   kStageChosen,
-  kStageSends,  // its output to all ranks
+  kStageSends,      // its output to all ranks
+  kStageSideBytes,  // of its matrix's spans
+  kStageBlockBytes,
 };
-static_assert(int{kStageSends} < int{kOperandWords});
+static_assert(int{kStageBlockBytes} < int{kOperandWords});
 
 struct Arguments {
   const unsigned long long* stages;

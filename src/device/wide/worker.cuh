@@ -1,6 +1,7 @@
 // The wide kernel: one block on each SM takes a chunk of a prompt through the stages that fill the KV cache.
 //
-// A generated kernel has dispatch(), which runs a body by number, kRanks, kHasRoutes and kReadsGiven.
+// A generated kernel has dispatch(), which runs a body by number, kRanks, kHasRoutes, kHasFormats and
+// kReadsGiven.
 #pragma once
 
 #include "ops/experts/wide.cuh"
@@ -54,9 +55,9 @@ __device__ __forceinline__ void run_block(const Arguments& arguments) {
 #pragma unroll 1
     for (int stage = 0; stage < arguments.stage_count; ++stage) {
       if (Kernel::kHasRoutes && __ldg(record(stage) + kStageExperts) > 0) {
-        feed_experts(arguments, record(stage), thread.lane, slots);
+        feed_experts<Kernel>(arguments, record(stage), thread.lane, slots);
       } else {
-        feed_matmul(arguments, record(stage), thread.lane, slots);
+        feed_matmul<Kernel>(arguments, record(stage), thread.lane, slots);
       }
     }
   }

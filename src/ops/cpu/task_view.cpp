@@ -17,7 +17,7 @@ PreparedBody::PreparedBody(const Body& source, Instructions instructions)
     : body(&source),
       epilogue(source.epilogue),
       workspace_size(epilogue.workspace_size()),
-      kernels(kernels_for(instructions, source.anchor_dtype)) {
+      kernels(kernels_for(instructions, source.packing.is_plain() ? source.anchor_dtype : DType::float32)) {
   for (const Formula& formula : source.prologues) {
     ensure(count_of(formula.stats) <= kMaxStats, "a formula has {} stats", formula.stats.size());
     workspace_size = std::max(workspace_size, prologues.emplace_back(formula).workspace_size());

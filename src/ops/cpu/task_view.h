@@ -21,7 +21,7 @@ struct PreparedBody {
   std::vector<Evaluator> prologues;
   Evaluator epilogue;
   std::int64_t workspace_size;  // enough for any of them
-  Kernels kernels{};            // for the matrix or the cache
+  Kernels kernels{};            // for the matrix or the cache, and in float32 if that is unpacked
 };
 
 // A stage, with its tensors found in memory.
@@ -55,6 +55,7 @@ class TaskView {
   [[nodiscard]] Scratch& scratch() const { return scratch_; }
   [[nodiscard]] const Kernels& kernels() const { return stage_.prepared->kernels; }
   [[nodiscard]] DType anchor_dtype() const { return stage_.prepared->body->anchor_dtype; }
+  [[nodiscard]] const Packing& packing() const { return stage_.prepared->body->packing; }
   [[nodiscard]] const std::byte* matrix() const { return stage_.matrix; }
   [[nodiscard]] std::byte* cache() const { return stage_.cache; }
 

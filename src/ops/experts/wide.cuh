@@ -35,6 +35,7 @@ struct ExpertPatches {
 };
 
 // As feed_matmul(). The staged input is a line of all rows, and then the next.
+template <class Kernel>
 __device__ inline void feed_experts(const Arguments& arguments, const unsigned long long* record, int lane,
                                     unsigned& slots) {
   const auto word = [&](StageWord which) { return static_cast<int>(__ldg(record + which)); };
@@ -51,11 +52,10 @@ __device__ inline void feed_experts(const Arguments& arguments, const unsigned l
     const int first = patches.first_token(at.patch);
     const long long tile = 1LL * at.expert * tiles + min(patches.first_tile(at.patch) + lane, tiles - 1);
     const char* from = lane == kPatchTiles ? arguments.staged + 1LL * (at.first_row + first) * kLineBytes
-                                           : Binder{record}.bind<char>(kStageMatrix) +
-                                                 tile * word(kStageBlocks) * kBlockBytes;
+                                           : tile_at<Kernel>(record, tile, word(kStageBlocks));
     const int rows = wide_expert_rows(arguments.width, word(kStageExperts), word(kStageChosen));
-    if (!feed_patch(arguments, from, word(kStageBlocks), min(tokens - first, kWidePatchTokens) * kLineBytes,
-                    rows * kLineBytes, lane, slots))
+    if (!feed_patch(arguments, from, span_of<Kernel>(record), word(kStageBlocks),
+                    min(tokens - first, kWidePatchTokens) * kLineBytes, rows * kLineBytes, lane, slots))
       return;
   }
   __syncwarp();

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "device/ring.cuh"
+#include "formats/blocks.cuh"
 #include "ops/matmul/input.cuh"
 
 namespace onekernel::device {
@@ -35,6 +36,7 @@ __device__ __forceinline__ void stage_row(const Task<Body>& task, Input& row, in
 template <class Body, int kArms, class Ring, class Taken = BatchRows<Body>>
 class BatchMatmulTask {
   using T = typename Body::AnchorType;
+  using Format = typename Body::Format;
   using Input = MatmulInput<Body, 1>;
   using Epilogue = Site<Body::template Epilogue, 4>;
 
@@ -152,10 +154,13 @@ class BatchMatmulTask {
     read_tokens(0);
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
+      typename Format::Block blocks[kBatchSlotTiles];
+      words_read |= read_blocks<Format>(blocks, [&](int tile) {
+        return place_in<Format>(ring_.data() + tile * kTaskThreads, task_.thread);
+      });
 #pragma unroll
       for (int tile = 0; tile < kBatchSlotTiles; ++tile)
-        words_read |=
-            (operands.weights[pair][tile] = ring_.data()[tile * kTaskThreads + task_.thread.index]).x;
+        operands.weights[pair][tile] = Format::widen(blocks[tile]);
       if (pair == 0 || pair < pairs) ring_.advance();
     }
     read_tokens(kOctets / 2);

@@ -2,6 +2,7 @@
 // columns. The warps split the depth, so their sums meet in shared memory once for each group of tiles.
 #pragma once
 
+#include "formats/blocks.cuh"
 #include "ops/matmul/batch.cuh"
 #include "ops/matmul/input.cuh"
 
@@ -11,10 +12,12 @@ template <class Body, int kArms, int kWidth, class Ring, class Taken = StepRows<
 class MatmulTask {
   using Input = MatmulInput<Body, kWidth, Taken>;
   using Epilogue = Site<Body::template Epilogue, 2>;
+  using Format = typename Body::Format;
 
   static constexpr int kTileColumns = kTileRows / kArms;
   static constexpr int kMostTiles = ceil_div(Body::kMostColumns, kTileColumns);
   static constexpr int kTiles = lesser(kMostTiles, kGroupTiles);  // in a group
+  static constexpr int kSlotTiles = Format::kSpan.slot_tiles();
 
   // If the sums need not overwrite the input, it is staged once for all groups.
   static constexpr int kInputFloats = Input::kRows * sizeof(WarpScratch::narrow[0]) / 4;
@@ -59,8 +62,9 @@ class MatmulTask {
 #pragma unroll
     for (int chunk = 0; chunk < Input::kChunks; ++chunk)
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile)
-        if (tile == 0 || tile < tiles) weights[chunk][tile] = take_weights(chunk);
+      for (int first = 0; first < kTiles; first += kSlotTiles)
+        if (first == 0 || first < tiles)
+          take_slot(chunk, first, [&](int tile, const Weights& own) { weights[chunk][tile] = own; });
     input_.take_early_stats();
     input_.stage(0, false);
     task_.note_inputs_ready();
@@ -105,18 +109,28 @@ class MatmulTask {
     return min(kTiles, ceil_div(task_.end - first, kTileColumns));
   }
 
-  // This warp's blocks of the next slot. What a short chunk lacks is zero, as it is in the input.
-  __device__ Weights take_weights(int chunk) {
-    const uint4* slot = ring_.acquire() + task_.thread.index;
-    Weights weights;
-#pragma unroll
-    for (int i = 0; i < kWarpBlocks; ++i)
-      weights.blocks[i] = input_.has_block(chunk, i) ? slot[i * kTaskThreads] : uint4{};
-    unsigned words_read = 0;
-#pragma unroll
-    for (const uint4& block : weights.blocks) words_read |= block.x;
+  // Calls use(tile, weights) with this warp's blocks of the next slot, whose tiles begin at `first`. What a
+  // short chunk lacks is zero, as it is in the input. Tiles past the task's last hold anything.
+  template <class Use>
+  __device__ __forceinline__ void take_slot(int chunk, int first, Use use) {
+    constexpr bool kMeets = !kHasFeeders && Format::kSpan.side_bytes > 0;
+    constexpr int kSpanBytes = Format::kSpan.bytes();
+    const char* slot = reinterpret_cast<const char*>(ring_.acquire());
+    if constexpr (kMeets) sync_task_threads();
+    typename Format::Block blocks[kSlotTiles * kWarpBlocks];
+    const unsigned words_read = read_blocks<Format>(blocks, [&](int i) {
+      return place_in<Format>(slot + i * kSpanBytes, task_.thread,
+                              first + i / kWarpBlocks < kTiles && input_.has_block(chunk, i % kWarpBlocks));
+    });
+    if constexpr (kMeets) sync_task_threads();
     ring_.release(words_read);
-    return weights;
+#pragma unroll
+    for (int tile = 0; tile < kSlotTiles; ++tile) {
+      Weights weights;
+#pragma unroll
+      for (int i = 0; i < kWarpBlocks; ++i) weights.blocks[i] = Format::widen(blocks[tile * kWarpBlocks + i]);
+      if (first + tile < kTiles) use(first + tile, weights);
+    }
   }
 
   __device__ static void multiply(Sums& sums, int tile, const typename Input::Operands& operands,
@@ -135,9 +149,10 @@ class MatmulTask {
     for (int chunk = first; chunk < min(first + Input::kBatchChunks, Input::kChunks); ++chunk) {
       const typename Input::Operands operands = input_.operands(chunk - first);
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) {
-        if (tile > 0 && tile >= tiles) break;
-        multiply(sums, tile, operands, take_weights(chunk));
+      for (int from = 0; from < kTiles; from += kSlotTiles) {
+        if (from > 0 && from >= tiles) break;
+        take_slot(chunk, from,
+                  [&](int tile, const Weights& weights) { multiply(sums, tile, operands, weights); });
       }
     }
   }

@@ -25,11 +25,14 @@ class Products {
   void run(std::int64_t first_tile, Interval columns) const;
 
  private:
+  void multiply(std::int64_t first_tile, std::int64_t tiles) const;
+
   const cpu::TaskView& task_;
   std::int64_t depth_;
   int arms_;
   float* inputs_;
   float* sums_;
+  float* unpacked_;  // a tile, unless the matrix is plain
   std::array<Row, kMaxWidth> rows_;
   int count_ = 0;
 };

@@ -6,14 +6,16 @@
 #pragma once
 
 #include "device/wide/task.cuh"
+#include "formats/blocks.cuh"
 
 namespace onekernel::device::wide {
 
 constexpr int kPatchTiles = kWidePatchRows / kTileRows;
-constexpr int kBlockBytes = kTileRows * kBlockColumns * 2;
-// A slot has a line of the input for each token, and then those two blocks of each tile.
+// A slot has a line of the input for each token. Then it has room for each tile: for its span's side, and
+// those two blocks.
+constexpr int kTileRoom = 2 * Span().block_bytes;
 constexpr int kInputBytes = kWidePatchTokens * kLineBytes;
-static_assert(kInputBytes + kPatchTiles * 2 * kBlockBytes == kWideSlotBytes);
+static_assert(kInputBytes + kPatchTiles * kTileRoom == kWideSlotBytes);
 
 // Neighbouring patches share their weights, so those come from memory once.
 struct Patches {
@@ -33,30 +35,53 @@ __device__ inline char* staged_line(const Arguments& arguments, int token, int l
          token % kWidePatchTokens * kLineBytes;
 }
 
+template <class Kernel>
+__device__ inline Span span_of(const unsigned long long* record) {
+  if (!Kernel::kHasFormats) return {};
+  return {static_cast<int>(__ldg(record + kStageSideBytes)),
+          static_cast<int>(__ldg(record + kStageBlockBytes))};
+}
+
+template <class Kernel>
+__device__ inline const char* tile_at(const unsigned long long* record, long long tile, int blocks) {
+  const char* matrix = Binder{record}.bind<char>(kStageMatrix);
+  if (!Kernel::kHasFormats) return matrix + tile * blocks * Span().block_bytes;
+  return matrix + tile * tile_pitch(span_of<Kernel>(record).tile_bytes(blocks));
+}
+
 // One warp fills the ring for a patch. Lane t has where its tile t starts, and the lane after those where its
 // `input_bytes` start, whose next line is `input_pitch` further on. `slots` counts those that it has filled.
 // Returns false if the launch has failed.
-__device__ __forceinline__ bool feed_patch(const Arguments& arguments, const char* from, int blocks,
-                                           int input_bytes, int input_pitch, int lane, unsigned& slots) {
+__device__ __forceinline__ bool feed_patch(const Arguments& arguments, const char* from, Span span,
+                                           int blocks, int input_bytes, int input_pitch, int lane,
+                                           unsigned& slots) {
   const bool brings_input = lane == kPatchTiles;
 #pragma unroll 1
   for (int left = blocks; left > 0;
-       left -= 2, ++slots, from += brings_input ? input_pitch : 2 * kBlockBytes) {
+       left -= 2, ++slots, from += brings_input ? input_pitch : 2 * span.block_bytes) {
     const unsigned slot = slots % kWideSlots;
     bounded_wait(arguments, [&] { return try_wait(control().empty[slot], ~(slots / kWideSlots) & 1); });
     if (__any_sync(kAllLanes, control().given_up)) return false;
-    const int tile_bytes = min(left, 2) * kBlockBytes;
-    if (lane == 0) expect_bytes(control().full[slot], input_bytes + kPatchTiles * tile_bytes);
+    const int code_bytes = min(left, 2) * span.block_bytes;
+    if (lane == 0)
+      expect_bytes(control().full[slot], input_bytes + kPatchTiles * (span.side_bytes + code_bytes));
     __syncwarp();
+    if (span.side_bytes > 0 && lane < kPatchTiles) {
+      const int block = (blocks - left) % kSpanBlocks;
+      if (block == 0) from += span.side_bytes;
+      start_expected_copy(slot_at(static_cast<int>(slot)) + kInputBytes + lane * kTileRoom,
+                          from - span.codes_at(block), span.side_bytes, control().full[slot]);
+    }
     if (lane <= kPatchTiles)
-      start_expected_copy(
-          slot_at(static_cast<int>(slot)) + (brings_input ? 0 : kInputBytes + lane * 2 * kBlockBytes), from,
-          brings_input ? input_bytes : tile_bytes, control().full[slot]);
+      start_expected_copy(slot_at(static_cast<int>(slot)) +
+                              (brings_input ? 0 : kInputBytes + lane * kTileRoom + span.side_bytes),
+                          from, brings_input ? input_bytes : code_bytes, control().full[slot]);
   }
   return true;
 }
 
 // The same for a stage, if that is a matmul.
+template <class Kernel>
 __device__ inline void feed_matmul(const Arguments& arguments, const unsigned long long* record, int lane,
                                    unsigned& slots) {
   const auto tiles = static_cast<int>(__ldg(record + kStageTiles));
@@ -72,9 +97,9 @@ __device__ inline void feed_matmul(const Arguments& arguments, const unsigned lo
     const char* from =
         lane == kPatchTiles
             ? staged_line(arguments, patches.first_token(patch), 0, ceil_div(blocks, 2))
-            : Binder{record}.bind<char>(kStageMatrix) +
-                  1LL * min(patches.first_tile(patch) + lane, tiles - 1) * blocks * kBlockBytes;
-    if (!feed_patch(arguments, from, blocks, kInputBytes, kInputBytes, lane, slots)) return;
+            : tile_at<Kernel>(record, min(patches.first_tile(patch) + lane, tiles - 1), blocks);
+    if (!feed_patch(arguments, from, span_of<Kernel>(record), blocks, kInputBytes, kInputBytes, lane, slots))
+      return;
   }
 }
 
@@ -106,7 +131,9 @@ struct ChunkRows {
 template <class Body, int kArms, class Taken>
 class MatmulTask {
   using T = typename Body::AnchorType;
+  using Format = typename Body::Format;
   using Input = typename Body::template Prologue0<4>;
+  static_assert(Format::kSpan.codes_at(2) <= kTileRoom);
 
   static constexpr int kDepth = Taken::kDepth;
   static constexpr int kBlocks = ceil_div(kDepth, kBlockColumns);
@@ -131,7 +158,7 @@ class MatmulTask {
   __device__ __forceinline__ void run_patch(const Patches& patches, int patch, int first_row = 0) {
     Sums sums = {};
 #pragma unroll 1
-    for (int line = 0; line < kLines; ++line) multiply(sums, kBlocks % 2 == 0 || line + 1 < kLines);
+    for (int line = 0; line < kLines; ++line) multiply(sums, line);
     const int first_token = first_row + patches.first_token(patch);
 #pragma unroll 1
     for (int token = 0; token < min(kWidePatchTokens, rows_.end() - first_token); token += kTurnTokens)
@@ -186,20 +213,30 @@ class MatmulTask {
 
   // While one squad waits here for its wgmmas and loads the next weights, the other's keep the tensor cores
   // busy.
-  __device__ __forceinline__ void multiply(Sums& sums, bool has_second_block) {
+  __device__ __forceinline__ void multiply(Sums& sums, int line) {
+    constexpr int kSideBytes = Format::kSpan.side_bytes;
+    const bool has_second_block = kBlocks % 2 == 0 || line + 1 < kLines;
     const unsigned slot = progress_.slots % kWideSlots;
     bounded_wait(arguments_,
                  [&] { return try_wait(control().full[slot], progress_.slots / kWideSlots & 1); });
     ++progress_.slots;
     const char* input = slot_at(static_cast<int>(slot));
-    const uint4* tiles =
-        reinterpret_cast<const uint4*>(input + kInputBytes) + task_.thread.warp * 4 * kLanes + lane_;
+    // Each block of this warp's two tiles.
+    typename Format::Block blocks[4];
+    read_blocks<Format>(blocks, [&](int i) {
+      const char* side = input + kInputBytes + (task_.thread.warp * 2 + i % 2) * kTileRoom;
+      return BlockPlace{side,
+                        (2 * line + i / 2) % kSpanBlocks,
+                        lane_,
+                        side + kSideBytes,
+                        i / 2 * kLanes + lane_,
+                        i < 2 || has_second_block};
+    });
     uint4 weights[4];
 #pragma unroll
     for (int block = 0; block < 2; ++block) {
-      const bool exists = block == 0 || has_second_block;
-      const uint4 upper = exists ? tiles[block * kLanes] : uint4{};
-      const uint4 lower = exists ? tiles[(2 + block) * kLanes] : uint4{};
+      const uint4 upper = Format::widen(blocks[2 * block]);
+      const uint4 lower = Format::widen(blocks[2 * block + 1]);
       weights[2 * block] = {upper.x, lower.x, upper.y, lower.y};
       weights[2 * block + 1] = {upper.z, lower.z, upper.w, lower.w};
     }

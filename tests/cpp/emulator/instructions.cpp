@@ -44,6 +44,11 @@ void mma(float (&c)[4], uint4 a, uint2 b, void (*multiply)(Offer*)) {
   for (int i = 0; i < 4; ++i) c[i] += std::bit_cast<float>(product.words[i]);
 }
 
+template <float (*kWiden)(unsigned short)>
+float fused(unsigned short a, unsigned short b, unsigned short c) {
+  return kWiden(a) * kWiden(b) + kWiden(c);
+}
+
 struct Barrier {
   std::int16_t arrivals;
   std::int16_t pending;
@@ -118,6 +123,14 @@ unsigned round_to_float16(float low, float high) {
   return nearest(low) | nearest(high) << 16;
 }
 
+// A float holds these products exactly, and the sums that kernels take.
+unsigned multiply_add_bfloat16(unsigned a, unsigned b, unsigned c) {
+  return round_to_bfloat16(fused<widen_bfloat16>(a, b, c), fused<widen_bfloat16>(a >> 16, b >> 16, c >> 16));
+}
+unsigned multiply_add_float16(unsigned a, unsigned b, unsigned c) {
+  return round_to_float16(fused<widen_float16>(a, b, c), fused<widen_float16>(a >> 16, b >> 16, c >> 16));
+}
+
 void init_barrier(unsigned long long& barrier, int arrivals) {
   const auto count = static_cast<std::int16_t>(arrivals);
   barrier = std::bit_cast<unsigned long long>(Barrier{count, count, 0});
@@ -152,6 +165,13 @@ void start_bulk_copy(void* to, const void* from, unsigned bytes, unsigned long l
   if (std::cmp_greater(bulk_copies().count(&landed), std::bit_cast<Barrier>(landed).pending))
     fault("a barrier has more bulk copies than it expects");
   std::memset(to, kPoison, bytes);
+}
+
+void add_bulk_copy(void* to, const void* from, unsigned bytes, unsigned long long& landed) {
+  auto state = std::bit_cast<Barrier>(landed);
+  ++state.pending;
+  landed = std::bit_cast<unsigned long long>(state);
+  start_bulk_copy(to, from, bytes, landed);
 }
 
 bool has_bulk_copies() { return !bulk_copies().empty(); }

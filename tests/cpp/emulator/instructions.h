@@ -31,6 +31,8 @@ float widen_bfloat16(unsigned short bits);
 float widen_float16(unsigned short bits);
 unsigned round_to_bfloat16(float low, float high);
 unsigned round_to_float16(float low, float high);
+unsigned multiply_add_bfloat16(unsigned a, unsigned b, unsigned c);
+unsigned multiply_add_float16(unsigned a, unsigned b, unsigned c);
 
 // ---- Barriers in shared memory, and bulk copies ----
 
@@ -40,6 +42,8 @@ void arrive(unsigned long long& barrier);
 bool test_wait(unsigned long long& barrier, unsigned parity);
 // It lands, and arrives at the barrier, no sooner than some thread looks at that.
 void start_bulk_copy(void* to, const void* from, unsigned bytes, unsigned long long& landed);
+// The phase waits for this one too.
+void add_bulk_copy(void* to, const void* from, unsigned bytes, unsigned long long& landed);
 bool has_bulk_copies();
 
 }  // namespace emulator

@@ -141,6 +141,11 @@ inline void start_bulk_copy(void* to, const void* from, unsigned bytes, Barrier&
   emulator::start_bulk_copy(to, from, bytes, landed);
 }
 
+inline void add_bulk_copy(void* to, const void* from, unsigned bytes, Barrier& landed,
+                          unsigned long long /*policy*/) {
+  emulator::add_bulk_copy(to, from, bytes, landed);
+}
+
 inline void start_word_copy(unsigned& to, const unsigned* from) {
   emulator::start_copy(reinterpret_cast<char*>(&to), reinterpret_cast<const char*>(from), 4, 4);
 }
@@ -162,10 +167,18 @@ inline void wait_for_small_copies() {
 
 using emulator::mma_bfloat16;
 using emulator::mma_float16;
+using emulator::multiply_add_bfloat16;
+using emulator::multiply_add_float16;
 using emulator::round_to_bfloat16;
 using emulator::round_to_float16;
 using emulator::transpose_8x8;
 using emulator::widen_float16;
+
+BUILTIN unsigned twice(unsigned word) { return (word & 0xFFFFU) * 0x10001U; }
+template <unsigned kMask>
+BUILTIN unsigned masked_or(unsigned word, unsigned other) {
+  return (word & kMask) | other;
+}
 
 inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
