@@ -5,6 +5,7 @@ from onekernel._errors import Error, FallbackWarning, InputError
 from onekernel._explain import explain
 from onekernel._generation import Completion
 from onekernel._llm import LLM
+from onekernel._operators import register_operator
 from onekernel._sampling import SamplingParams
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "SamplingParams",
     "__version__",
     "explain",
+    "register_operator",
 ]

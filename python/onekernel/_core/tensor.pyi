@@ -1,7 +1,7 @@
 """src/tensor/ir/graph.h says what each method of a graph computes."""
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 _Value: TypeAlias = int
@@ -69,6 +69,22 @@ class Function(enum.Enum):
     shift_right = ...
     select = ...
 
+MOST_TILES: int
+
+class Custom:
+    def __init__(
+        self,
+        name: str,
+        source: str,
+        parameters: Sequence[int | float | None],
+        element: Element,
+        dims: Sequence[int],
+        tile: Sequence[int],
+        regions: Sequence[Sequence[Sequence[int]]],
+        /,
+    ) -> None:
+        """None stands for an input. A region is its begin and its end on each axis, all in a row."""
+
 class Graph:
     def input(self, element: Element, dims: Sequence[int], strides: Sequence[int], /) -> _Value: ...
     def output(self, x: _Value, strides: Sequence[int], /) -> None: ...
@@ -92,6 +108,7 @@ class Graph:
     def replace_slice(self, base: _Value, axis: int, begin: int, step: int, part: _Value, /) -> _Value: ...
     def reduce(self, reduction: Function, x: _Value, axes: Sequence[int], /) -> _Value: ...
     def matmul(self, a: _Value, b: _Value, element: Element, /) -> _Value: ...
+    def custom(self, custom: Custom, inputs: Sequence[_Value], /) -> _Value: ...
     def set_scope(self, scope: str, /) -> None: ...
     def element(self, x: _Value, /) -> Element: ...
     def dims(self, x: _Value, /) -> list[int]: ...
@@ -121,4 +138,11 @@ class CpuWorkers:
     def __init__(self, count: int, /) -> None: ...
     @property
     def size(self) -> int: ...
-    def call(self, plan: CpuPlan, addresses: Addresses | Sequence[int], /) -> None: ...
+    def call(
+        self,
+        plan: CpuPlan,
+        addresses: Addresses | Sequence[int],
+        /,
+        run_tile: Callable[[int, int, list[bytearray], bytearray], None] | None = None,
+    ) -> None:
+        """`run_tile` takes a custom operator's number, a tile's, its regions and room for its result."""

@@ -16,6 +16,7 @@ from onekernel._core import cuda, tensor
 from onekernel._errors import InputError
 from onekernel.backend._assemble import KernelCall, Work
 from onekernel.backend._compile import Compiler, check_torch
+from onekernel.backend._custom import blaming_custom_source
 from onekernel.backend._fallback import Fallback, graph_break
 from onekernel.backend._kernel import evaluate, refusal, sizes_vary, translate
 from onekernel.backend._launch import DEVICE_TYPES
@@ -110,7 +111,8 @@ class _Recorder:
         if target == "cpu":
             built, plan = None, tensor.Plan(graph, "cpu", torch.get_num_threads())
         else:
-            built = cuda.build(graph, target, sizes_vary(work))
+            with blaming_custom_source(graph):
+                built = cuda.build(graph, target, sizes_vary(work))
             plan = built.plan
         return KernelPlan(
             target=target,

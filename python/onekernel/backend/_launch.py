@@ -9,6 +9,7 @@ import torch
 
 from onekernel._core import cuda, tensor
 from onekernel._progress import log
+from onekernel.backend._custom import blaming_custom_source, check_not_nested, tile_runner
 
 # Its stubs lack the allocators.
 guards: Any = torch._C._dynamo.guards
@@ -53,17 +54,20 @@ os.register_at_fork(after_in_child=_workers.cache_clear)
 
 def _on_cpu(graph: tensor.Graph) -> Launch:
     plan_for = functools.lru_cache(maxsize=2)(functools.partial(tensor.CpuPlan, graph))
+    run_tile = tile_runner(graph)
 
     def launch(addresses: Addresses) -> None:
+        check_not_nested()
         threads = torch.get_num_threads()
-        _workers(threads).call(plan_for(threads), addresses)
+        _workers(threads).call(plan_for(threads), addresses, run_tile)
 
     return launch
 
 
 def _on_gpu(graph: tensor.Graph, device: torch.device, sizes_vary: bool, settings: Settings) -> Launch:
     index = device.index
-    call = cuda.Call(graph, index, sizes_vary, lambda line: log.warning("%s", line), dict(settings))
+    with blaming_custom_source(graph):
+        call = cuda.Call(graph, index, sizes_vary, lambda line: log.warning("%s", line), dict(settings))
     allocate, workspace_size = allocator(device), (call.workspace_bytes,)
     # The public `current_stream` makes a Python object, which takes as long as the launch.
     current_stream = torch._C._cuda_getCurrentRawStream

@@ -14,9 +14,20 @@ from onekernel.capture import (  # noqa: F401
     _sorting,
     _views,
 )
+from onekernel.capture._custom import GraphWithCalls
 from onekernel.capture._decompositions import decompositions
 from onekernel.capture._handle import Handle
 from onekernel.capture._random import merge_seeds
+from onekernel.capture._tiles import TiledCall
 from onekernel.capture._translator import Translator, Unsupported, why_not
 
-__all__ = ["Handle", "Translator", "Unsupported", "decompositions", "merge_seeds", "why_not"]
+__all__ = [
+    "GraphWithCalls",
+    "Handle",
+    "TiledCall",
+    "Translator",
+    "Unsupported",
+    "decompositions",
+    "merge_seeds",
+    "why_not",
+]

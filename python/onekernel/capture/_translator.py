@@ -9,8 +9,8 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
 
-from onekernel._core.tensor import Graph
 from onekernel._errors import InputError, one_line
+from onekernel.capture._custom import CUSTOM, GraphWithCalls
 from onekernel.capture._handle import ELEMENTS, STORED, Handle
 from onekernel.capture._numbers import ARITHMETIC, NUMBERS
 from onekernel.capture._registry import LOWERINGS, Site, argument
@@ -34,7 +34,7 @@ def why_not(node: fx.Node) -> str | None:
     if target in ARITHMETIC:
         on_numbers = all(isinstance(source.meta.get("val"), NUMBERS) for source in node.all_input_nodes)
         return None if on_numbers else "it is a Python function of tensors, and not an ATen operator"
-    lowering = LOWERINGS.get(target)
+    lowering = LOWERINGS.get(target) or CUSTOM.get(target)
     if lowering is None:
         return _why_no_lowering(target)
     if "val" not in node.meta and target._schema.returns:
@@ -80,7 +80,7 @@ class Translator:
     """Builds one tensor graph, at the sizes of the inputs that it is given."""
 
     def __init__(self) -> None:
-        self.graph = Graph()
+        self.graph = GraphWithCalls()
 
     def input(self, tensor: torch.Tensor) -> Handle:
         """Adds the graph's next argument. Only the tensor's dtype, sizes and strides are read."""
@@ -100,7 +100,7 @@ class Translator:
         for node in nodes:
             scope = _accepted(node)
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), env.__getitem__)
-            if lowering := LOWERINGS.get(node.target):
+            if lowering := LOWERINGS.get(node.target) or CUSTOM.get(node.target):
                 self.graph.set_scope(scope)
                 result = _rounded(lowering(Site(self.graph, node), args, kwargs), node.meta.get("val"))
             else:

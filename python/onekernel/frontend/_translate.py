@@ -11,6 +11,7 @@ from onekernel._core import lift
 from onekernel._core.tensor import Element
 from onekernel._errors import InputError, one_line
 from onekernel.capture import Handle, Translator, why_not
+from onekernel.capture._custom import CUSTOM
 from onekernel.capture._handle import concat
 from onekernel.capture._registry import argument
 from onekernel.frontend._fixed import ancestors, with_values
@@ -69,13 +70,13 @@ class _Translation:
             return
         inputs = node.all_input_nodes
         if not self.using_ids.intersection(inputs):
-            if all(each in self.env for each in inputs) and why_not(node) is None:
+            if all(each in self.env for each in inputs) and _why_not_in_step(node) is None:
                 self.translator.run([node], self.env)
             return
         self.using_ids.add(node)
         if node.target in _OWN_RULES and (result := _OWN_RULES[node.target](self, node)) is not None:
             self.env[node] = result
-        elif reason := why_not(node):
+        elif reason := _why_not_in_step(node):
             raise InputError(f"{_path_of(node)} calls {one_line(node.target)}, and {reason}")
         else:
             for each in inputs:
@@ -134,6 +135,12 @@ _OWN_RULES: dict[Any, Callable[[_Translation, fx.Node], Any]] = {
     aten.cumsum.default: _Translation.running_sum,
     aten.topk.default: _Translation.top_k,
 }
+
+
+def _why_not_in_step(node: fx.Node) -> str | None:
+    if node.target in CUSTOM:
+        return "it is a custom operator, which only torch.compile can put in a kernel"
+    return why_not(node)
 
 
 def _path_of(node: fx.Node) -> str:

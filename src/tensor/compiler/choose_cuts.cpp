@@ -109,7 +109,9 @@ class Chooser {
     const Node& node = graph_[value];
     Facts& own = facts_[value];
     if (node.as<prim::Matmul>()) return add_epilogue(value);
-    if (node.as<prim::Scatter>() || has_many_parts(node) || is_long_reduction(graph_, node)) store(value);
+    if (node.as<prim::Scatter>() || node.as<prim::Custom>() || has_many_parts(node) ||
+        is_long_reduction(graph_, node))
+      store(value);
     own.work = work_of(node);
     for (const Value input : node.inputs) {
       own.nodes += is_stored(input) ? 1 : facts_[input].nodes;
@@ -182,7 +184,7 @@ class Chooser {
         repeats *= static_cast<double>(dims[axis]);
       return 1 / repeats;
     }
-    if (!node.as<prim::Matmul>() && !node.as<prim::Scatter>()) return 1;
+    if (!node.as<prim::Matmul>() && !node.as<prim::Scatter>() && !node.as<prim::Custom>()) return 1;
     std::int64_t times = 1;
     if (node.as<prim::Matmul>()) {
       // Each tile evaluates its rows of the left operand, and its columns of the right one.

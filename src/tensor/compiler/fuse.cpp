@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "tensor/compiler/custom_stage.h"
 #include "tensor/compiler/passes.h"
 #include "tensor/compiler/stage_writer.h"
 
@@ -125,6 +126,8 @@ class Fuser {
       add_scatter(value, matmul, place);
     } else if (matmul != kNoMatmul) {
       add_matmul(value, matmul, place);
+    } else if (node.as<prim::Custom>()) {
+      add_stage(value, write_custom_stage(storage_, node, place));
     } else if (has_many_parts(node)) {
       add_parts(value, place);
     } else if (is_long_reduction(graph_, node)) {
@@ -137,6 +140,13 @@ class Fuser {
 
   const Place& store_aside(Value value) {
     return store(value, kNoMatmul, temporary(value, graph_[value].type));
+  }
+
+  Place dense_copy(Value value) {
+    if (!places_.contains(value)) return store_aside(value);
+    Place place = temporary(value, graph_[value].type);
+    add_map(value, place);
+    return place;
   }
 
   void copy(Value value, const Place& from, const Place& to) {
@@ -273,7 +283,8 @@ class Fuser {
   const Graph& graph_;
   Cuts cuts_;
   Storage storage_{graph_, [this](Value value) { return find(value); },
-                   [this](Value value) -> const Place& { return store_aside(value); }};
+                   [this](Value value) -> const Place& { return store_aside(value); },
+                   [this](Value value) { return dense_copy(value); }};
   Program program_;
   std::map<Value, Place> places_;
   std::map<Value, Place> set_aside_;     // for one scatter

@@ -26,6 +26,8 @@ struct Storage {
   std::function<const Place*(Value)> find;
   // Adds a stage for a reduction that this stage cannot take along as a stat.
   std::function<const Place&(Value)> store;
+  // Adds a stage that puts a value, stored or not, in a new row-major tensor.
+  std::function<Place(Value)> copy;
 };
 
 class StageWriter : public TermWriter {

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/util.h"
+#include "tensor/compiler/custom_stage.h"
 #include "tensor/compiler/passes.h"
 
 namespace onekernel::tensor {
@@ -108,6 +109,7 @@ std::vector<int> shares_of(const Program& program, int workers) {
 
 // With operand numbers in place of tensors.
 void add_regions(const Body& body, Task& task) {
+  if (body.custom) return add_custom_regions(*body.custom, task);
   const std::vector<Interval> bounds = bounds_within(body.terms, box_of(body, task));
   std::vector<std::vector<Interval>> reads(body.operands.size());
   for (const Term& term : body.terms)
@@ -127,6 +129,10 @@ void bind(Region& region, int tensor, const Program& program) {
 }  // namespace
 
 double work_of(const Body& body, std::int64_t rows, std::int64_t columns) {
+  // A guess, since the code is the user's. With less, a costly operator would stay on few workers.
+  constexpr double kCustomTerms = 16;
+  if (body.custom)
+    return kCustomTerms * static_cast<double>(rows) * static_cast<double>(body.custom->elements_a_tile);
   const auto terms = static_cast<double>(body.terms.size());
   const auto depth = static_cast<double>(body.extents[Loop::depth]);
   const double elements = static_cast<double>(rows) * static_cast<double>(columns);

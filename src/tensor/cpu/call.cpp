@@ -1,6 +1,7 @@
 #include "tensor/cpu/call.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <exception>
 
@@ -23,13 +24,15 @@ std::vector<void*> find_tensors(const Plan& plan, std::span<void* const> argumen
 }
 
 // Throws InputError for a fault.
-void run(const Plan& plan, int index, const std::vector<void*>& tensors, cpu::Scratch& scratch) {
+void run(const Plan& plan, int index, const std::vector<void*>& tensors, cpu::Scratch& scratch,
+         const RunTile& run_tile) {
   const Task& task = plan.tasks[index];
   const Stage& stage = plan.program.stages[task.stage];
   std::vector<const void*> operands(stage.operands.size());
   std::ranges::transform(stage.operands, operands.begin(), [&](int tensor) { return tensors[tensor]; });
-  if (!run_task(plan.program.bodies[stage.body], box_of(plan, task), operands, tensors[stage.output],
-                scratch))
+  const Body& body = plan.program.bodies[stage.body];
+  if (body.custom) return run_custom_task(body, task.rows, operands, tensors[stage.output], run_tile);
+  if (!run_task(body, box_of(plan, task), operands, tensors[stage.output], scratch))
     throw InputError(describe_fault(plan, task.stage));
 }
 
@@ -39,7 +42,7 @@ CpuPlan::CpuPlan(Plan plan) : Plan(std::move(plan)), signals(cpu::events_by_prod
 
 CpuWorkers::CpuWorkers(int count) : team_(std::max(count, 1)), scratch_(team_.size()) {}
 
-void CpuWorkers::call(const CpuPlan& plan, std::span<void* const> arguments) {
+void CpuWorkers::call(const CpuPlan& plan, std::span<void* const> arguments, const RunTile& run_tile) {
   require(count_of(plan.workers) <= size(), "the plan has {} workers, and there are {}", plan.workers.size(),
           size());
   const std::scoped_lock turn(turn_);
@@ -52,12 +55,14 @@ void CpuWorkers::call(const CpuPlan& plan, std::span<void* const> arguments) {
   }
   const std::vector<void*> tensors = find_tensors(plan, arguments, workspace);
   if (plan.workers.size() == 1)
-    for (const int task : plan.workers[0].tasks) run(plan, task, tensors, scratch_[0]);
+    for (const int task : plan.workers[0].tasks) run(plan, task, tensors, scratch_[0], run_tile);
   if (plan.workers.size() <= 1) return;
 
   std::vector<cpu::Counter> events(plan.events.size());
-  // A task that fails still signals, so that the call ends. The earliest failure is the cause of the others.
+  // A task that fails still signals, so that the call ends. The earliest failure is the cause of the others,
+  // so no task after one is run: a user's code would be given garbage.
   std::vector<std::exception_ptr> failures(plan.tasks.size());
+  std::atomic<int> first_failed = count_of(plan.tasks);
   const auto goal = [&](int event) {
     return static_cast<std::uint32_t>(plan.events[event].producers.size());
   };
@@ -66,9 +71,10 @@ void CpuWorkers::call(const CpuPlan& plan, std::span<void* const> arguments) {
     for (const int task : plan.workers[worker].tasks) {
       for (const int event : plan.tasks[task].waits) events[event].wait(goal(event), team_.spins());
       try {
-        run(plan, task, tensors, scratch_[worker]);
+        if (task < first_failed) run(plan, task, tensors, scratch_[worker], run_tile);
       } catch (...) {
         failures[task] = std::current_exception();
+        for (int seen = first_failed; task < seen;) first_failed.compare_exchange_weak(seen, task);
       }
       for (const int event : plan.signals[task]) events[event].arrive(goal(event));
     }
@@ -77,13 +83,14 @@ void CpuWorkers::call(const CpuPlan& plan, std::span<void* const> arguments) {
     if (failure) std::rethrow_exception(failure);
 }
 
-void call_shuffled(const Plan& plan, std::span<void* const> arguments, std::uint64_t seed) {
+void call_shuffled(const Plan& plan, std::span<void* const> arguments, std::uint64_t seed,
+                   const RunTile& run_tile) {
   std::vector<std::byte> workspace(plan.workspace_bytes, std::byte{0xFF});
   const std::vector<void*> tensors = find_tensors(plan, arguments, workspace.data());
   std::mt19937_64 random(seed);
   cpu::Scratch scratch;
   for (const int task : cpu::random_order(plan, describer_of(plan), random))
-    run(plan, task, tensors, scratch);
+    run(plan, task, tensors, scratch, run_tile);
 }
 
 }  // namespace onekernel::tensor

@@ -6,6 +6,7 @@
 
 #include "cpu/team.h"
 #include "ops/cpu/scratch.h"
+#include "tensor/cpu/custom_task.h"
 #include "tensor/plan/plan.h"
 
 namespace onekernel::tensor {
@@ -25,8 +26,8 @@ class CpuWorkers {
   [[nodiscard]] int size() const { return team_.size(); }
 
   // `arguments` has the address of each of the graph's. The plan must have no more workers than this.
-  // Throws InputError if an index was out of range: the results then mean nothing.
-  void call(const CpuPlan& plan, std::span<void* const> arguments);
+  // Throws InputError if an index was out of range, or what `run_tile` threw: the results then mean nothing.
+  void call(const CpuPlan& plan, std::span<void* const> arguments, const RunTile& run_tile = {});
 
  private:
   std::mutex turn_;
@@ -37,6 +38,7 @@ class CpuWorkers {
 
 // The same on this thread alone, in a random order that only the events and each worker's own order
 // restrict, over a poisoned workspace. It takes a GPU's plan too.
-void call_shuffled(const Plan& plan, std::span<void* const> arguments, std::uint64_t seed);
+void call_shuffled(const Plan& plan, std::span<void* const> arguments, std::uint64_t seed,
+                   const RunTile& run_tile = {});
 
 }  // namespace onekernel::tensor

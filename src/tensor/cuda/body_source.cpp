@@ -21,20 +21,6 @@ constexpr int kMostTerms = 256;
 constexpr std::string_view kArguments =
     "Task& task, Point<Index> at, const Reads& reads, const Stats& stats, float product";
 
-std::string type_name(Element element) {
-  std::string name(name_of(element));
-  name[0] = static_cast<char>(std::toupper(name[0]));
-  return name;
-}
-
-std::string literal_text(Number number) {
-  if (const float* real = std::get_if<float>(&number))
-    return fmt::format("__uint_as_float({:#x}U) /* {} */", std::bit_cast<std::uint32_t>(*real), *real);
-  const std::int64_t whole = std::get<std::int64_t>(number);
-  if (whole == std::numeric_limits<std::int64_t>::min()) return fmt::format("({}LL - 1)", whole + 1);
-  return fmt::format("{}LL", whole);
-}
-
 class BodyWriter {
  public:
   BodyWriter(const Body& body, const Method& method, const GpuSettings& settings)
@@ -323,6 +309,20 @@ class BodyWriter {
 };
 
 }  // namespace
+
+std::string type_name(Element element) {
+  std::string name(name_of(element));
+  name[0] = static_cast<char>(std::toupper(name[0]));
+  return name;
+}
+
+std::string literal_text(Number number) {
+  if (const float* real = std::get_if<float>(&number))
+    return fmt::format("__uint_as_float({:#x}U) /* {} */", std::bit_cast<std::uint32_t>(*real), *real);
+  const std::int64_t whole = std::get<std::int64_t>(number);
+  if (whole == std::numeric_limits<std::int64_t>::min()) return fmt::format("({}LL - 1)", whole + 1);
+  return fmt::format("{}LL", whole);
+}
 
 BodySource write_body(const Body& body, const Method& method, const GpuSettings& settings) {
   return BodyWriter(body, method, settings).write();

@@ -11,13 +11,18 @@ struct BodySource {
   struct Number {
     std::string_view type;
     std::string literal;
-    device::Word bits;
+    device::Word bits = 0;
+    bool always_open = false;  // it is not known yet
   };
 
   // Of its struct, with `@i@` in place of number i.
   std::string members;
   std::vector<Number> numbers;
 };
+
+// Of tensor/device/terms.cuh.
+std::string type_name(Element element);
+std::string literal_text(Number number);
 
 BodySource write_body(const Body& body, const Method& method, const GpuSettings& settings);
 

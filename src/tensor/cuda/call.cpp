@@ -1,6 +1,7 @@
 #include "tensor/cuda/call.h"
 
 #include <atomic>
+#include <cstring>
 
 #include "base/check.h"
 #include "base/util.h"
@@ -25,6 +26,13 @@ std::size_t append(std::vector<std::byte>& tables, const std::vector<T>& items) 
   tables.insert(tables.end(), bytes.begin(), bytes.end());
   tables.resize(round_up(static_cast<std::int64_t>(tables.size()), kWorkspaceAlignment));
   return start;
+}
+
+void add_to_word(std::byte* at, const char* address) {
+  device::Word word = 0;
+  std::memcpy(&word, at, sizeof(word));
+  word += reinterpret_cast<device::Word>(address);
+  std::memcpy(at, &word, sizeof(word));
 }
 
 }  // namespace
@@ -81,6 +89,7 @@ GpuCall::GpuCall(GpuDevice& device, Plan plan, const GpuSettings& settings, cons
   function_ = device.load(kernel.source, compile).with_shared_bytes(kernel.shared_bytes());
   memory_ = {{context, bytes}, {context, sizeof(device::Mailbox)}, bytes};
   char* memory = memory_->tables.data();
+  for (const std::size_t at : kernel.addresses) add_to_word(&tables[records + at], memory + records);
   const cuda::Stream stream(context);
   stream.upload(memory, tables);
   stream.synchronize();

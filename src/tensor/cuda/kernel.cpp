@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "base/util.h"
 #include "cuda/architectures.h"
+#include "tensor/cuda/custom_source.h"
 #include "tensor/cuda/source.h"
 
 namespace onekernel::tensor {
@@ -47,6 +48,10 @@ class KernelWriter {
     for (const Method& method : methods_)
       kernel_.records_at = std::max(kernel_.records_at, method.scratch_end);
     link_tasks();
+    for (const Body& body : program_.bodies) {
+      tile_tables_.push_back(kernel_.records.size());
+      if (body.custom) append(write_tile_table(*body.custom));
+    }
     for (const Stage& stage : program_.stages) add_stage(stage);
     for (const Worker& worker : plan_.workers) add_worker(worker);
     return std::move(kernel_);
@@ -99,6 +104,10 @@ class KernelWriter {
     place.stage_at = pieces();
     const std::vector<Word>& numbers = source_.bodies[stage.body].numbers;
     words.insert(words.end(), numbers.begin(), numbers.end());
+    if (program_.bodies[stage.body].custom) {
+      words[place.tensors] = tile_tables_[stage.body];
+      kernel_.addresses.push_back(kernel_.records.size() + place.tensors * sizeof(Word));
+    }
     append(words);
     place.stage_pieces = pieces() - place.stage_at;
   }
@@ -228,6 +237,7 @@ class KernelWriter {
   Source source_;
   std::vector<bool> written_;                // for each tensor, whether a stage writes it
   std::vector<device::RecordPlace> stages_;  // each one's part of a record
+  std::vector<Word> tile_tables_;            // for each custom body, its offset in the records
   // For each task.
   std::vector<std::vector<device::Link>> waits_;
   std::vector<std::vector<device::Link>> signals_;

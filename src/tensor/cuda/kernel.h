@@ -16,6 +16,8 @@ struct Kernel {
   std::vector<device::WorkerRecord> workers;
   std::vector<std::byte> records;
   std::vector<device::Span> spans;
+  // Where `records` has words that are offsets into it, which become addresses once it has its memory.
+  std::vector<std::size_t> addresses;
   int counters = 0;
   int records_at = 0;
   int record_bytes = 0;

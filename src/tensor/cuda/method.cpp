@@ -98,6 +98,8 @@ bool lay_out_skinny(const Body& body, int shared_bytes, const GpuSettings& setti
 Method choose_method(const Body& body, std::int64_t most_rows, std::int64_t most_columns, int shared_bytes,
                      const GpuSettings& settings) {
   Method method{.most_columns = most_columns, .scratch_end = device::kScratchAt};
+  if (body.custom)
+    return {.path = Path::custom, .scratch_end = device::kScratchAt + device::kCustomScratchBytes};
   // With one update for each column, a scatter is a map whose addresses are data.
   if (body.kind == Kind::scatter && (body.extents[Loop::depth] != 1 || body.combine)) {
     method.path = Path::scatter;

@@ -6,7 +6,7 @@
 
 namespace onekernel::tensor {
 
-enum class Path : std::uint8_t { map, scatter, skinny, tiled };
+enum class Path : std::uint8_t { map, scatter, skinny, tiled, custom };
 
 // One of a matmul's operands.
 struct Factor {

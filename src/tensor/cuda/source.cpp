@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "base/util.h"
 #include "tensor/cuda/body_source.h"
+#include "tensor/cuda/custom_source.h"
 #include "tensor/cuda/kernel.h"
 
 namespace onekernel::tensor {
@@ -44,12 +45,14 @@ Source write_source(const Program& program, const std::vector<Method>& methods, 
   std::vector<BodySource> bodies;
   bodies.reserve(methods.size());
   for (int i = 0; i < count_of(methods); ++i)
-    bodies.push_back(write_body(program.bodies[i], methods[i], settings));
+    bodies.push_back(methods[i].path == Path::custom ? write_custom_body(program, program.bodies[i])
+                                                     : write_body(program.bodies[i], methods[i], settings));
 
   Source source{
       "#include \"tensor/device/worker.cuh\"\n\n"
       "using namespace onekernel::tensor::device;\n"
-      "namespace scalar = onekernel::tensor::scalar;\n",
+      "namespace scalar = onekernel::tensor::scalar;\n" +
+          write_operators(program),
       std::vector<Source::Use>(bodies.size())};
   std::unordered_map<std::string, int> codes;
   std::string cases;
@@ -64,7 +67,8 @@ Source write_source(const Program& program, const std::vector<Method>& methods, 
       Source::Use& use = source.bodies[body];
       std::vector<std::string> numbers;
       for (int i = 0; i < count_of(is_open); ++i) {
-        const auto& [type, literal, bits] = bodies[body].numbers[i];
+        const auto& [type, literal, bits, always_open] = bodies[body].numbers[i];
+        if (always_open) is_open[i] = true;
         if (is_open[i]) use.numbers.push_back(bits);
         const std::size_t word = program.bodies[body].operands.size() + use.numbers.size();
         numbers.push_back(is_open[i] ? fmt::format("task.word<{}>({})", type, word) : literal);

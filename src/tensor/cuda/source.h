@@ -1,4 +1,4 @@
-// The CUDA source of a tensor graph's kernel. It holds no name from the graph.
+// The CUDA source of a tensor graph's kernel. It holds no text from the graph but its custom operators'.
 #pragma once
 
 #include "tensor/cuda/method.h"

@@ -112,9 +112,16 @@ struct Launch {
 // A kernel's parameters may have 32,764 bytes.
 constexpr int kMostArguments = 4000;
 
+// A custom stage's table has, for each tile, the output's box and then each operand's: the offset of its
+// first element, and its start and size on each axis.
+ONEKERNEL_SHARED constexpr int box_words(int rank) { return 1 + 2 * rank; }
+
 // ---- Shared memory: a control block, the tasks' scratch, then the records ----
 
 constexpr int kScratchAt = kTaskThreads * 8 + 128;
+
+// What a custom operator may use.
+constexpr int kCustomScratchBytes = 32 << 10;
 
 // A tile holds a line of this many bytes of depth for each of its rows or columns, or the transpose of that.
 constexpr int kTileDepthBytes = 128;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tensor/device/courier.cuh"
+#include "tensor/device/custom.cuh"
 #include "tensor/device/map.cuh"
 #include "tensor/device/skinny.cuh"
 #include "tensor/device/tiled.cuh"

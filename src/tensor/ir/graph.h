@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -36,6 +37,8 @@ struct Walk {
   bool operator==(const Walk&) const = default;
 };
 
+struct Custom;
+
 // The primitives. Graph's methods say what each computes.
 namespace prim {
 struct Input {
@@ -67,11 +70,16 @@ struct Reduce {  // over the last axis, which it removes
   Function reduction;
 };
 struct Matmul {};
+struct Custom {
+  int index;  // among the graph's, in the order of their first uses
+  std::shared_ptr<const tensor::Custom> custom;
+  bool operator==(const Custom&) const = default;
+};
 }  // namespace prim
 
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Iota, prim::Apply, prim::Cast, prim::Reshape, prim::View,
-                 prim::Concat, prim::Gather, prim::Scatter, prim::Reduce, prim::Matmul>;
+                 prim::Concat, prim::Gather, prim::Scatter, prim::Reduce, prim::Matmul, prim::Custom>;
 
 struct Node {
   Primitive primitive;
@@ -138,6 +146,8 @@ class Graph {
   // [..., M, K] times [..., K, N], both of one float type, whose other axes broadcast. Sums are in float32,
   // and rounded once, to `element`.
   Value matmul(Value a, Value b, Element element);
+  // What the user's code makes of the inputs. custom.h has its terms.
+  Value custom(std::shared_ptr<const Custom> custom, std::vector<Value> inputs);
 
   // Labels the nodes that are added from now on.
   void set_scope(std::string scope) { scope_ = std::move(scope); }
@@ -151,6 +161,7 @@ class Graph {
 
   std::vector<Node> nodes_;
   std::vector<Argument> arguments_;
+  std::vector<std::shared_ptr<const Custom>> customs_;
   std::unordered_map<std::string, Value> known_;  // by their text
   std::string scope_;
 };

@@ -14,25 +14,36 @@ std::string spell(Number number) {
 }
 
 std::string attributes(const Primitive& primitive) {
-  return std::visit(Match{[](const prim::Input& p) { return fmt::format(" {}", p.argument); },
-                          [](const prim::Constant& p) { return " " + spell(p.value); },
-                          [](const prim::View& p) {
-                            std::string text = fmt::format(" from {} along", p.origin);
-                            for (const auto [axis, step] : p.walks)
-                              text += step == 0 ? " -" : fmt::format(" {}:{}", axis, step);
-                            return text;
-                          },
-                          [](const prim::Concat& p) { return fmt::format(" axis={}", p.axis); },
-                          [](const prim::Scatter& p) {
-                            return fmt::format(" axis={} {}", p.axis,
-                                               p.combine ? name_of(*p.combine) : "set");
-                          },
-                          [](const prim::Reduce& p) { return fmt::format(" {}", name_of(p.reduction)); },
-                          [](const auto&) { return std::string(); }},
-                    primitive);
+  return std::visit(
+      Match{[](const prim::Input& p) { return fmt::format(" {}", p.argument); },
+            [](const prim::Constant& p) { return " " + spell(p.value); },
+            [](const prim::View& p) {
+              std::string text = fmt::format(" from {} along", p.origin);
+              for (const auto [axis, step] : p.walks)
+                text += step == 0 ? " -" : fmt::format(" {}:{}", axis, step);
+              return text;
+            },
+            [](const prim::Concat& p) { return fmt::format(" axis={}", p.axis); },
+            [](const prim::Scatter& p) {
+              return fmt::format(" axis={} {}", p.axis, p.combine ? name_of(*p.combine) : "set");
+            },
+            [](const prim::Reduce& p) { return fmt::format(" {}", name_of(p.reduction)); },
+            [](const prim::Custom& p) { return fmt::format(" {} #{}", p.custom->name, p.index); },
+            [](const auto&) { return std::string(); }},
+      primitive);
+}
+
+std::string describe(const CustomBody& body) {
+  const Custom& custom = *body.use.custom;
+  std::string text =
+      fmt::format("custom {} over {} tiles of {}\n", custom.name, custom.regions.size(), custom.tile);
+  for (int i = 0; i < count_of(body.operands); ++i)
+    text += fmt::format("  operand{} from {} by {}\n", i, body.operands[i].offset, body.operands[i].strides);
+  return text + fmt::format("  output by {}\n", body.output.strides);
 }
 
 std::string describe(const Body& body) {
+  if (body.custom) return describe(*body.custom);
   const auto [batches, rows, columns, depth] = std::array<std::int64_t, kLoops>(body.extents);
   std::string text = fmt::format("{} over {} batches, {} rows, {} columns and a depth of {}\n",
                                  name_of(body.kind), batches, rows, columns, depth);
@@ -50,15 +61,15 @@ std::string describe(const Body& body) {
 }  // namespace
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames = {"input", "constant", "iota",   "apply",   "cast",   "reshape",
-                                 "view",  "concat",   "gather", "scatter", "reduce", "matmul"};
+  constexpr std::array kNames = {"input",  "constant", "iota",    "apply",  "cast",   "reshape", "view",
+                                 "concat", "gather",   "scatter", "reduce", "matmul", "custom"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   const auto* apply = std::get_if<prim::Apply>(&primitive);
   return apply ? name_of(apply->function) : kNames.at(primitive.index());
 }
 
 std::string_view name_of(Kind kind) {
-  constexpr std::array kNames = {"map", "matmul", "scatter"};
+  constexpr std::array kNames = {"map", "matmul", "scatter", "custom"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

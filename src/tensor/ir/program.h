@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tensor/ir/custom.h"
 #include "tensor/ir/term.h"
 
 namespace onekernel::tensor {
@@ -19,6 +20,10 @@ enum class Kind : std::uint8_t {
   // For each depth in order, output[address] = value, or the two combined and rounded. No two columns
   // ever have the same address. The batch and row loops have one step, and there are no stats.
   scatter,
+  // The user's code computes a tile of the output for each batch. The other loops have one step, and there
+  // are
+  // no terms.
+  custom,
 };
 
 // A reduction of a term over the depth. The term does not vary along the column, and uses only earlier stats.
@@ -43,6 +48,8 @@ struct Body {
   Element factors = Element::float32;
   // Of a scatter.
   std::optional<Function> combine;
+  // Of a custom stage.
+  std::optional<CustomBody> custom;
 
   std::vector<Element> operands;
   Element output = Element::float32;
@@ -74,6 +81,8 @@ struct Program {
   std::vector<Body> bodies;
   std::vector<Stage> stages;
 };
+
+const CustomBody& custom_of(const Body& body);
 
 std::string_view name_of(Kind kind);
 // The tensors, the bodies and the stages.

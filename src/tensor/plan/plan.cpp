@@ -20,12 +20,17 @@ PerLoop<Interval> box_of(const Plan& plan, const Task& task) {
 
 std::string describe_task(const Plan& plan, int task) {
   const Task& found = plan.tasks.at(task);
+  if (const Stage& stage = plan.program.stages.at(found.stage); plan.program.bodies.at(stage.body).custom)
+    return fmt::format("task {} ({}, tiles {}-{})", task, stage.name, found.rows.begin, found.rows.end);
   return fmt::format("task {} ({}, rows {}-{}, columns {}-{})", task,
                      plan.program.stages.at(found.stage).name, found.rows.begin, found.rows.end,
                      found.columns.begin, found.columns.end);
 }
 
 std::string describe_fault(const Plan& plan, int stage) {
+  if (const auto& own = plan.program.bodies.at(plan.program.stages.at(stage).body).custom)
+    return fmt::format("{} took an element outside of its tile or of the regions that it declared",
+                       own->use.custom->name);
   return fmt::format("an index is out of range, or an integer is divided by zero, in or before {:?}",
                      plan.program.stages.at(stage).name);
 }

@@ -6,6 +6,7 @@
 #include "onekernel/error.h"
 #include "support/errors.h"
 #include "support/seeds.h"
+#include "support/tensor/custom.h"
 #include "support/tensor/oracle.h"
 #include "support/tensor/random_graph.h"
 #include "tensor/compiler/compile.h"
@@ -33,7 +34,7 @@ Tuning random_tuning(Random& random) {
 ::testing::AssertionResult matches_when_shuffled(const Graph& graph, const Plan& plan, std::uint64_t seed) {
   Memory memory = random_memory(graph, seed);
   const Memory want = after_call(graph, memory);
-  call_shuffled(plan, memory.addresses(), seed);
+  call_shuffled(plan, memory.addresses(), seed, testing::run_picker);
   return same_elements(graph, memory, want) << to_string(plan.program) << "seed " << seed;
 }
 
@@ -51,7 +52,8 @@ TEST(RandomTensorGraphs, MatchTheOracleOnThreads) {
     const Graph graph = random_tensor_graph(seed);
     Memory memory = random_memory(graph, seed);
     const Memory want = after_call(graph, memory);
-    workers.call(compile(graph, cpu_target(random.pick({2, 3})), random_tuning(random)), memory.addresses());
+    workers.call(compile(graph, cpu_target(random.pick({2, 3})), random_tuning(random)), memory.addresses(),
+                 testing::run_picker);
     EXPECT_TRUE(same_elements(graph, memory, want)) << "seed " << seed;
   });
 }

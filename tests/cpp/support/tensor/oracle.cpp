@@ -7,6 +7,7 @@
 #include "base/convert.h"
 #include "base/util.h"
 #include "support/random.h"
+#include "support/tensor/custom.h"
 #include "tensor/ir/scalar.h"
 
 namespace onekernel::testing {
@@ -171,6 +172,27 @@ class Evaluation {
     for (std::int64_t k = 0; k < depth; ++k)
       sum += double{std::get<float>(left[k])} * std::get<float>(right[k * columns]);
     return static_cast<float>(sum);
+  }
+
+  // Any custom operator is taken for a picker.
+  Number element(const prim::Custom& use, const tensor::Node& node, std::int64_t i) {
+    const Dims position = position_of(i, node.type.dims);
+    std::int64_t tile = 0;
+    std::int64_t inside = 0;
+    for (int axis = 0; axis < node.type.rank(); ++axis) {
+      const std::int64_t size = use.custom->tile[axis];
+      const std::int64_t left = node.type.dims[axis] - position[axis] / size * size;
+      tile = tile * ceil_div(node.type.dims[axis], size) + position[axis] / size;
+      inside = inside * std::min(size, left) + position[axis] % size;
+    }
+    const auto [input, picked] = pick_for(*use.custom, tile, inside);
+    if (!picked) return 0.0F;
+    const tensor::Box& box = use.custom->regions[tile][input];
+    Dims sizes(box.size());
+    std::ranges::transform(box, sizes.begin(), &Interval::size);
+    Dims source = position_of(*picked, sizes);
+    for (int axis = 0; axis < count_of(box); ++axis) source[axis] += box[axis].begin;
+    return at(node.inputs[input], source);
   }
 
   Elements scattered(const tensor::Node& node, const prim::Scatter& scatter) {

@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "support/random.h"
+#include "support/tensor/custom.h"
 
 namespace onekernel::testing {
 namespace {
@@ -18,7 +19,7 @@ constexpr std::int64_t kMostElements = 6000;
 
 class Maker {
  public:
-  explicit Maker(std::uint64_t seed) : random_(seed) {}
+  explicit Maker(std::uint64_t seed) : random_(seed), has_customs_(seed % 4 == 3) {}
 
   tensor::Graph make() && {
     pool_.push_back(input({float_element(), dims(random_.between(1, 4))}));
@@ -120,6 +121,7 @@ class Maker {
 
   Value step(Value x) {
     if (type(x).rank() == 0) return graph_.expand(x, dims(2));
+    if (has_customs_ && random_.one_in(4)) return custom(x);
     switch (random_.below(15)) {
       case 0:
         return cast(x, element());
@@ -307,7 +309,14 @@ class Maker {
     return graph_.matmul(on_right ? y : x, on_right ? x : y, float_element());
   }
 
+  Value custom(Value x) {
+    const Type result{type(x).element, random_.one_in(2) ? type(x).dims : dims(random_.between(0, 3))};
+    const Value other = cast(random_.pick(pool_), result.element);
+    return graph_.custom(random_picker(random_, result, type(x).dims, type(other).dims), {x, other});
+  }
+
   Random random_;
+  bool has_customs_;
   tensor::Graph graph_;
   std::vector<Value> pool_;
   std::vector<Value> writable_;  // inputs
