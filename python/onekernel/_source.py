@@ -75,6 +75,10 @@ class Source:
             )
         return folder
 
+    @property
+    def options(self) -> Options:
+        return self._options
+
     def core_options(self) -> _core.EngineOptions:
         core = self._options.to_core()
         core.speculation = self._options.speculation()

@@ -1,6 +1,7 @@
 """Compares an engine with transformers, teacher-forced, over all logits and after every layer."""
 
 import dataclasses
+import importlib.util
 import math
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onekernel import _core
-from onekernel._errors import Error, one_line
+from onekernel._errors import Error, InputError, one_line
+from onekernel._files import read_json
 from onekernel._source import Source
 
 try:
@@ -40,11 +42,40 @@ class Comparison:
         return self.error <= self.allowed_error
 
 
+def check_comparable(source: Source) -> None:
+    """Refuses a model whose weights transformers would not have too."""
+    if (coding := source.options.quantization) in ("fp8", "int4"):
+        raise InputError(f"verify compares a checkpoint's own weights: leave out --quantization {coding}")
+    assert source.folder is not None
+    _dequantising(source.folder)
+
+
+def _dequantising(folder: Path) -> Any:
+    """The `quantization_config` with which transformers dequantises a checkpoint, or None for a plain one."""
+    config = read_json(folder / "config.json")
+    settings = config.get("quantization_config") or config.get("compression_config")
+    if not settings:
+        return None
+    method = settings["quant_method"].lower()
+    if method == "mxfp4":
+        return transformers.Mxfp4Config(dequantize=True)
+    # It would pass over the scales of FP8's other kinds, which have another name.
+    if method != "fp8" or not settings.get("weight_block_size"):
+        raise InputError(
+            f"verify cannot check this {method} checkpoint: transformers itself dequantises only MXFP4, and "
+            "fp8 in blocks"
+        )
+    if importlib.util.find_spec("accelerate") is None:
+        raise InputError("transformers needs accelerate to dequantise fp8: `pip install accelerate`")
+    return transformers.FineGrainedFP8Config(dequantize=True)
+
+
 def compare(engine: _core.Engine, source: Source, ids: list[int]) -> list[Comparison]:
     """The residual after each layer, and last the logits.
 
     The error is ‖got - want‖ / ‖want‖ against float32. In 16 bits it may be twice transformers' own.
     """
+    check_comparable(source)
     dtype = engine.info.dtype.name
     assert source.folder is not None
     # A captured model has only the layers that give a row for each token.
@@ -72,6 +103,7 @@ def _error(got: NDArray[np.float32], want: NDArray[np.float32]) -> float:
 
 def _oracle(folder: Path, dtype: str, ids: list[int]) -> Outputs:
     transformers.logging.disable_progress_bar()
+    dequantising = _dequantising(folder)
     try:
         # Casting after loading would also round RoPE's frequencies, and other attention may drop settings.
         model = transformers.AutoModelForCausalLM.from_pretrained(
@@ -80,9 +112,14 @@ def _oracle(folder: Path, dtype: str, ids: list[int]) -> Outputs:
             attn_implementation="eager",
             use_safetensors=True,
             trust_remote_code=False,
+            **({} if dequantising is None else {"quantization_config": dequantising}),
         )
     except Exception as error:
         raise Error(f"transformers cannot load the model: {one_line(error)}") from error
+    if dequantising is not None:
+        # It dequantises MXFP4 to bfloat16, which is exact, but would then compute the experts in that.
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(getattr(torch, dtype))
 
     outputs: Outputs = {}
 

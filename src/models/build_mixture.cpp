@@ -1,5 +1,6 @@
 // A layer's mixture of experts.
 #include "base/check.h"
+#include "base/util.h"
 #include "ir/softmax.h"
 #include "models/builder.h"
 
@@ -12,30 +13,43 @@ std::string DecoderBuilder::in_mixture(const std::string& module) const {
 Value DecoderBuilder::route(Value x) {
   const Mixture& mixture = decoder_.mixture;
   enter("router");
-  const Value logits =
-      graph_.cast(linear(x, in_mixture(names_.router), mixture.experts, decoder_.mlp_bias), DType::float32);
+  const Value logits = graph_.cast(
+      linear(x, in_mixture(names_.router), mixture.experts, decoder_.mlp_bias, MatrixRole::router),
+      DType::float32);
   enter("route");
   return graph_.route(softmax(graph_, logits), mixture.chosen, mixture.normalises);
+}
+
+Value DecoderBuilder::joined_experts(const MatrixUse& use, const std::vector<std::string>& parts) {
+  const std::string experts = in_layer(in_mixture("experts"));
+  const Dims dims = {use.dims[1] / use.parts, use.dims[2]};
+  std::vector<Value> pieces;
+  for (std::int64_t expert = 0; expert < use.dims[0]; ++expert)
+    for (const std::string& part : parts) {
+      const std::string module = fmt::format("{}.{}.{}", experts, expert, part);
+      pieces.push_back(matrix({MatrixRole::expert, module + ".weight", module, dims, use.input}));
+      require(
+          graph_[pieces.back()].as<prim::Weight>()->format == graph_[pieces[0]].as<prim::Weight>()->format,
+          "{} is not quantised as {} is, but a layer's experts must have one format", module, use.module);
+    }
+  return graph_.reshape(graph_.concat(pieces, 0), use.dims);
 }
 
 Value DecoderBuilder::expert_linear(Value x, Value route, const std::string& fused,
                                     const std::vector<std::string>& parts, std::int64_t outputs) {
   const std::int64_t experts = decoder_.mixture.experts;
-  const std::int64_t inputs = width(x);
+  const ExpertLayout layout = decoder_.mixture.layout;
+  const bool is_interleaved = layout == ExpertLayout::interleaved;
   const std::string module = in_layer(in_mixture("experts"));
   const std::string name = fmt::format("{}.{}", module, fused);
-  const auto matrices = [&] {
-    if (decoder_.mixture.layout == ExpertLayout::fused)
-      return graph_.weight(name, {experts, outputs, inputs}, dtype_);
-    if (decoder_.mixture.layout == ExpertLayout::interleaved)
-      return graph_.transpose(graph_.weight(name, {experts, inputs, outputs}, dtype_));
-    std::vector<Value> pieces;
-    for (std::int64_t expert = 0; expert < experts; ++expert)
-      for (const std::string& part : parts)
-        pieces.push_back(
-            weight(fmt::format("{}.{}.{}", module, expert, part), {outputs / std::ssize(parts), inputs}));
-    return graph_.reshape(graph_.concat(pieces, 0), {experts, outputs, inputs});
-  }();
+  const MatrixUse use{.role = MatrixRole::expert,
+                      .name = name,
+                      .module = is_interleaved ? name : fmt::format("{}.0.{}", module, parts[0]),
+                      .dims = {experts, outputs, width(x)},
+                      .input = x,
+                      .is_transposed = is_interleaved,
+                      .parts = is_interleaved ? 1 : count_of(parts)};
+  const Value matrices = layout == ExpertLayout::apart ? joined_experts(use, parts) : matrix(use);
   std::optional<Value> biases;
   if (decoder_.mlp_bias) biases = graph_.weight(name + "_bias", {experts, outputs}, dtype_);
   return graph_.experts(x, route, matrices, biases);
@@ -81,7 +95,8 @@ Value DecoderBuilder::mixture(Value x) {
   if (mixture.shared_size == 0) return y;
 
   enter("router");
-  const Value share = graph_.apply(Math::sigmoid, linear(x, in_mixture(names_.shared_expert_gate), 1, false));
+  const Value share = graph_.apply(
+      Math::sigmoid, linear(x, in_mixture(names_.shared_expert_gate), 1, false, MatrixRole::router));
   enter("combine");
   return add(y, multiply(share, shared));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string_view>
 
 #include "models/decoder.h"
@@ -12,8 +13,12 @@ namespace onekernel {
 // the C++ compiler.
 class DecoderBuilder {
  public:
-  DecoderBuilder(const Decoder& decoder, DType dtype, Graph graph = {})
-      : decoder_(decoder), names_(decoder.names), dtype_(dtype), graph_(std::move(graph)) {}
+  DecoderBuilder(const Decoder& decoder, DType dtype, Graph graph = {}, FormFinder find_form = {})
+      : decoder_(decoder),
+        names_(decoder.names),
+        dtype_(dtype),
+        graph_(std::move(graph)),
+        find_form_(std::move(find_form)) {}
 
   Graph build() &&;
   Graph build(const DraftHead& head) &&;
@@ -36,7 +41,7 @@ class DecoderBuilder {
     return graph_.weight(module + ".weight", std::move(dims), dtype_);
   }
   Value table(const std::string& module, std::int64_t rows) {
-    return weight(module, {rows, decoder_.hidden_size});
+    return matrix({MatrixRole::table, module + ".weight", module, {rows, decoder_.hidden_size}});
   }
 
   // builder.cpp
@@ -44,7 +49,12 @@ class DecoderBuilder {
   [[nodiscard]] std::string in_layer(const std::string& module) const;
   Value clamp(Value x, float limit);
   Value add_bias(Value x, const std::string& module);
-  Value linear(Value x, const std::string& module, std::int64_t outputs, bool bias);
+  const MatrixForm& form_of(const MatrixUse& use);
+  Value matrix(const MatrixUse& use);
+  // The matrix times its input.
+  Value product(const MatrixUse& use);
+  Value linear(Value x, const std::string& module, std::int64_t outputs, bool bias,
+               MatrixRole role = MatrixRole::linear);
   Value inverse_rms(Value x);
   Value norm(Value x, const std::string& module);
 
@@ -70,6 +80,8 @@ class DecoderBuilder {
   // build_mixture.cpp
   [[nodiscard]] std::string in_mixture(const std::string& module) const;
   Value route(Value x);
+  // The stack that `use` names, from a matrix for each part of each expert.
+  Value joined_experts(const MatrixUse& use, const std::vector<std::string>& parts);
   // With each chosen expert's `parts`, which together have `outputs` and are the tensor `fused`.
   Value expert_linear(Value x, Value route, const std::string& fused, const std::vector<std::string>& parts,
                       std::int64_t outputs);
@@ -88,6 +100,10 @@ class DecoderBuilder {
   const TensorNames& names_;
   DType dtype_;
   Graph graph_;
+  FormFinder find_form_;
+  std::map<std::string, MatrixForm> forms_;
+  // By input and order. Matmuls merge only if they read the same node.
+  std::map<std::pair<Value, std::string>, Value> permuted_;
   int layer_ = 0;
   std::string layer_module_;
   Value position_ = -1;

@@ -121,13 +121,14 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
   return left == right;
 }
 
-std::shared_ptr<const WeightSource> stored_weights(const Graph& graph, StoredTensors tensors,
-                                                   std::span<const std::string_view> harmless_endings) {
+std::shared_ptr<const WeightSource> stored_weights(
+    const Graph& graph, StoredTensors tensors, std::span<const std::string_view> harmless_endings,
+    const std::function<bool(const std::string&)>& served_elsewhere) {
   StoredTensors used;
   std::vector<std::string> missing;
   for (Value value = 0; value < graph.size(); ++value) {
     const auto* weight = graph[value].as<prim::Weight>();
-    if (weight == nullptr) continue;
+    if (weight == nullptr || (served_elsewhere && served_elsewhere(weight->name))) continue;
     if (auto entry = tensors.extract(weight->name)) {
       check_fits(weight->name, entry.mapped(), graph[value].type);
       used.insert(std::move(entry));

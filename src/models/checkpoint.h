@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -22,8 +23,10 @@ StoredTensors open_checkpoint(
 bool same_values(const StoredTensor& a, const StoredTensor& b);
 
 // Checks that the tensors are exactly the graph's weights, apart from those whose names end in one of
-// `harmless_endings`, and serves them from their files.
-std::shared_ptr<const WeightSource> stored_weights(const Graph& graph, StoredTensors tensors,
-                                                   std::span<const std::string_view> harmless_endings);
+// `harmless_endings`, and serves them from their files. It passes over the weights that are
+// `served_elsewhere`.
+std::shared_ptr<const WeightSource> stored_weights(
+    const Graph& graph, StoredTensors tensors, std::span<const std::string_view> harmless_endings,
+    const std::function<bool(const std::string&)>& served_elsewhere = {});
 
 }  // namespace onekernel

@@ -27,14 +27,9 @@ constexpr auto kActivations =
                                                             {"gelu_pytorch_tanh", Activation::gelu_tanh},
                                                             {"relu", Activation::relu}});
 
-constexpr std::string_view kUnquantised =
-    "use a checkpoint in bfloat16, float16 or float32, or for random weights remove the setting";
-
 // Settings that change the result in any family when they are on, and what to say about each.
 constexpr auto kUnimplemented = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"quantization_config", kUnquantised},
-     {"compression_config", kUnquantised},
-     {"quantization", kUnquantised},
+    {{"quantization", "MLX's quantised checkpoints cannot be read, so use another release of the model"},
      {"add_cross_attention", "the model must be a decoder alone"},
      {"is_encoder_decoder", "the model must be a decoder alone"},
      {"use_bidirectional_attention", "attention must be causal"},
@@ -66,10 +61,7 @@ const Family& find_family(const Json& config) {
 
 void refuse_unimplemented(const Json& config, const Family& family) {
   for (const auto& [key, advice] : kUnimplemented) {
-    const Json value = config[key];
-    if (!value.is_truthy()) continue;
-    const bool has_method = value.is_object() && value["quant_method"].is_set();
-    (has_method ? value["quant_method"] : value).refuse(fmt::format("is not supported: {}", advice));
+    if (config[key].is_truthy()) config[key].refuse(fmt::format("is not supported: {}", advice));
   }
   if (const Json causal = config["is_causal"]; !causal.is_missing() && !causal.boolean())
     causal.refuse("is not supported: attention must be causal");

@@ -37,7 +37,8 @@ Value DecoderBuilder::embed() {
 }
 
 void DecoderBuilder::predict(Value x, std::int64_t tokens) {
-  Value logits = graph_.cast(graph_.matmul(x, table(names_.head, tokens)), DType::float32);
+  const MatrixUse head{MatrixRole::linear, names_.head + ".weight", names_.head, {tokens, width(x)}, x};
+  Value logits = graph_.cast(product(head), DType::float32);
   if (const double cap = decoder_.logit_soft_cap; cap > 0)
     logits = times(graph_.apply(Math::tanh, times(logits, 1 / cap)), cap);
   graph_.output(kLogits, logits);
@@ -45,6 +46,8 @@ void DecoderBuilder::predict(Value x, std::int64_t tokens) {
   graph_.output(kNextToken, graph_.argmax(logits));
 }
 
-Graph build_graph(const Decoder& decoder, DType dtype) { return DecoderBuilder(decoder, dtype).build(); }
+Graph build_graph(const Decoder& decoder, DType dtype, FormFinder find_form) {
+  return DecoderBuilder(decoder, dtype, {}, std::move(find_form)).build();
+}
 
 }  // namespace onekernel

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -114,8 +115,31 @@ struct Decoder {
   float logit_soft_cap = 0;
 };
 
-// One step, with the outputs that Model describes. Every weight has `dtype`.
-Graph build_graph(const Decoder& decoder, DType dtype);
+enum class MatrixRole : std::uint8_t { linear, router, expert, table };
+
+// A matrix that a decoder needs, or a stack of them.
+struct MatrixUse {
+  MatrixRole role = MatrixRole::linear;
+  std::string name;            // of its weight
+  std::string module;          // for a stack, that of its first expert as if they were stored apart
+  Dims dims;                   // ending in outputs and inputs
+  Value input = -1;            // what it multiplies
+  bool is_transposed = false;  // where it is stored plainly
+  bool has_bias = false;
+  int parts = 1;  // equal runs of its outputs that are matrices of their own where experts are stored apart
+};
+
+// How a checkpoint has it.
+struct MatrixForm {
+  WeightFormat format;
+  std::string order;  // names the weight that permutes its input, if there is one
+};
+
+// Asked once for each name. An empty one makes every matrix plain.
+using FormFinder = std::function<MatrixForm(const MatrixUse&)>;
+
+// One step, with the outputs that Model describes. Every weight but an order has `dtype`.
+Graph build_graph(const Decoder& decoder, DType dtype, FormFinder find_form = {});
 
 // An EAGLE-3 head: one layer, whose attention reads a token's embedding beside the features of the token
 // before it.

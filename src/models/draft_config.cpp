@@ -8,6 +8,7 @@
 
 #include "base/check.h"
 #include "models/config.h"
+#include "models/quantization_config.h"
 
 namespace onekernel {
 namespace {
@@ -68,6 +69,9 @@ void refuse_unimplemented_head(const Json& config, const Json& layer) {
   if (config["architectures"].is_set())
     for (const Json& item : config["architectures"].items(kMaxHeadListLength))
       require_one_of(item, kArchitectures);
+  for (const Json& settings : {config, layer})
+    if (const std::optional<Json> sign = sign_of_quantization(settings))
+      (*sign)["quant_method"].otherwise(*sign).refuse("is not supported for a draft head");
   require_is(config["speculators_model_type"], "eagle3");
   require_is(config["transformer_layer_config"]["model_type"], "llama");
   require_is(config["spec_config"]["algorithm"], "eagle3");

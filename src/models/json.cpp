@@ -96,6 +96,7 @@ std::vector<Json> Json::items(std::size_t max_count) const {
 }
 
 bool Json::is_set() const { return value_ && !value_->is_null(); }
+bool Json::is_string() const { return value_ && value_->is_string(); }
 bool Json::is_list() const { return value_ && value_->is_array(); }
 bool Json::is_object() const { return value_ && value_->is_object(); }
 

@@ -29,6 +29,7 @@ class Json {
   [[nodiscard]] bool is_set() const;
   // As in Python: set, and not false, zero or empty.
   [[nodiscard]] bool is_truthy() const;
+  [[nodiscard]] bool is_string() const;
   [[nodiscard]] bool is_list() const;
   [[nodiscard]] bool is_object() const;
   // This value if it is set, else `other`.

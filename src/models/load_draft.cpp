@@ -32,6 +32,16 @@ class Borrowing final : public WeightSource {
     lender_->read(borrowed->second, first, dtype, out);
   }
 
+  // A borrowed weight is plain in its graph, however its lender has it.
+  [[nodiscard]] bool has_codes(const std::string& name) const override {
+    return !names_.contains(name) && own_->has_codes(name);
+  }
+
+  void read_codes(const std::string& name, std::int64_t first, std::int64_t count,
+                  CodedRows& out) const override {
+    own_->read_codes(name, first, count, out);
+  }
+
  private:
   Weights own_;
   Weights lender_;

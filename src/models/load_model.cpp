@@ -3,7 +3,10 @@
 
 #include "base/check.h"
 #include "models/checkpoint.h"
+#include "models/coded_tensors.h"
+#include "models/coded_weights.h"
 #include "models/config.h"
+#include "models/quantization_config.h"
 #include "models/random_weights.h"
 #include "onekernel/model.h"
 
@@ -22,11 +25,15 @@ void add_prefix(TensorNames& names, std::string_view prefix) {
 void tie_head(TensorNames& names, StoredTensors& tensors) {
   const auto embedding = tensors.find(names.embedding + ".weight");
   const auto head = tensors.find(names.head + ".weight");
-  if (head == tensors.end()) {
+  const auto is_stored = [&](const std::string& module) {
+    return tensors.contains(module + ".weight") || has_packed_codes(tensors, module);
+  };
+  if (!is_stored(names.head)) {
     names.head = names.embedding;
-  } else if (embedding == tensors.end()) {
+  } else if (!is_stored(names.embedding)) {
     names.embedding = names.head;
-  } else if (same_values(embedding->second, head->second)) {
+  } else if (embedding != tensors.end() && head != tensors.end() &&
+             same_values(embedding->second, head->second)) {
     tensors.erase(head);
     names.head = names.embedding;
   }
@@ -71,6 +78,8 @@ Model load_model(const fs::path& folder, const LoadOptions& options) {
   Config config = read_config(json);
   const Family& family = *config.family;
   TensorNames& names = config.decoder.names;
+  const QuantizationConfig quantization = read_quantization_config(json, config.decoder);
+  const bool is_quantised = !quantization.schemes.empty();
 
   StoredTensors tensors;
   if (!options.random_weights) {
@@ -79,6 +88,9 @@ Model load_model(const fs::path& folder, const LoadOptions& options) {
     if (const fs::path path = folder / "generation_config.json"; is_present(path))
       apply_generation_config(config, Json::read(path, kMaxConfigBytes));
     tensors = open_checkpoint(folder);
+    if (!is_quantised) refuse_coded_tensors(tensors);
+  } else if (is_quantised && !family.older_mixture.empty()) {
+    names.mixture = family.older_mixture;  // as the config's lists of modules have it
   }
   const bool bare =
       std::ranges::any_of(tensors,
@@ -97,10 +109,21 @@ Model load_model(const fs::path& folder, const LoadOptions& options) {
               .eos_token_ids = config.tokens.eos,
               .short_context = config.decoder.rope.short_context};
   require(model.dtype != DType::int32, "a model computes in bfloat16, float16 or float32, not int32");
-  model.graph = build_graph(config.decoder, model.dtype);
-  model.weights = options.random_weights
-                      ? random_weights(model.graph, random_scales(config.decoder))
-                      : stored_weights(model.graph, std::move(tensors), family.harmless_endings);
+  if (options.random_weights) {
+    model.graph = build_graph(config.decoder, model.dtype, implied_forms(quantization));
+    model.weights = random_weights(model.graph, random_scales(config.decoder));
+    return model;
+  }
+  CodedWeights coded;
+  model.graph = build_graph(config.decoder, model.dtype, [&](const MatrixUse& use) {
+    std::optional<CodedMatrix> matrix = take_coded_matrix(tensors, use, quantization.schemes);
+    return matrix ? coded.add(use.name, std::move(*matrix)) : MatrixForm{};
+  });
+  std::vector<std::string_view> harmless = family.harmless_endings;
+  harmless.insert(harmless.end(), quantization.unused_endings.begin(), quantization.unused_endings.end());
+  auto plain = stored_weights(model.graph, std::move(tensors), harmless,
+                              [&](const std::string& name) { return coded.has(name); });
+  model.weights = std::move(coded).beside(std::move(plain));
   return model;
 }
 

@@ -28,13 +28,17 @@ struct Format {
   std::optional<DType> dtype;
 };
 
-// Formats that cannot be weights are listed too, since a harmless extra such as a mask may have one.
+// Those without a dtype hold codes, indices or a harmless extra such as a mask, or are refused where they are
+// used.
 constexpr auto kFormats = std::to_array<Format>({{"BF16", 2, DType::bfloat16},
                                                  {"F16", 2, DType::float16},
                                                  {"F32", 4, DType::float32},
                                                  {"F64", 8},
                                                  {"F8_E4M3", 1},
                                                  {"F8_E5M2", 1},
+                                                 {"F8_E4M3FNUZ", 1},
+                                                 {"F8_E5M2FNUZ", 1},
+                                                 {"F8_E8M0", 1},
                                                  {"BOOL", 1},
                                                  {"I8", 1},
                                                  {"U8", 1},
@@ -62,7 +66,7 @@ std::int64_t header_length(const File& file) {
 StoredTensor read_entry(const Json& entry, std::shared_ptr<const File> file, std::int64_t data_start) {
   const std::string name = entry["dtype"].string();
   const auto format = std::ranges::find(kFormats, name, &Format::name);
-  if (format == kFormats.end()) entry["dtype"].refuse("is not supported (supported: BF16, F16, F32)");
+  if (format == kFormats.end()) entry["dtype"].refuse("is not supported");
   StoredTensor tensor{
       .file = std::move(file), .bytes = format->bytes, .format = name, .dtype = format->dtype};
 

@@ -20,7 +20,7 @@ struct StoredTensor {
   std::int64_t bytes = 0;
   Dims dims;
   std::string format;          // as the header spells it, such as "BF16"
-  std::optional<DType> dtype;  // empty for a format that cannot be a weight
+  std::optional<DType> dtype;  // empty for a format that cannot be a plain weight
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;

@@ -42,7 +42,7 @@ def assert_refused(folder, *words):
         ({"rope_parameters": {"rope_type": "longrope"}}, ["rope_type", "longrope"]),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, ["rope_scaling.type", "dynamic"]),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor", "0.5"]),
-        ({"quantization_config": {"quant_method": "awq"}}, ["quantization_config", "awq"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
         ({"is_causal": False}, ["is_causal"]),
         ({"hidden_size": "64"}, ["hidden_size", '"64"']),
         ({"num_hidden_layers": 10**9}, ["num_hidden_layers", "1000000000"]),

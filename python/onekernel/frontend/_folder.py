@@ -14,11 +14,12 @@ from onekernel._errors import InputError, one_line
 from onekernel._files import read_json
 
 _MOST_LAYERS = 1024
-_QUANTISED = "use a checkpoint in bfloat16, float16 or float32"
+_PLAIN = "a checkpoint in bfloat16, float16 or float32"
+_QUANTISED = f"only the builtin front end and its families read quantised weights, and capture needs {_PLAIN}"
 _UNSUPPORTED = {
     "quantization_config": _QUANTISED,
     "compression_config": _QUANTISED,
-    "quantization": _QUANTISED,
+    "quantization": f"use {_PLAIN}",
     "is_encoder_decoder": "the model must be a decoder alone",
     "transformers_weights": "the weights must be in model.safetensors or its shards",
 }

@@ -102,7 +102,6 @@ TEST(Config, WhatCannotBeHonouredIsRefusedByNameAndValue) {
       {R"("model_type": "jamba", "architectures": ["JambaForCausalLM"])", R"("jamba" (JambaForCausalLM))"},
       {R"("model_type": null)", "model_type null is not a string"},
       {R"("architectures": ["LlamaForCausalLMEagle3"])", "LlamaForCausalLMEagle3"},
-      {R"("quantization_config": {"quant_method": "fp8"})", R"(quantization_config.quant_method "fp8")"},
       {R"("quantization": {"bits": 4})", "quantization"},
       {R"("add_cross_attention": true)", "add_cross_attention true"},
       {R"("is_causal": false)", "is_causal false"},

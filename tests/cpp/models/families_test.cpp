@@ -109,8 +109,6 @@ TEST(Families, WhatOneCannotHonourIsRefusedByNameAndValue) {
       {"qwen3_moe", R"("decoder_sparse_step": 0)", "decoder_sparse_step 0"},
       {"qwen3_moe", R"("mlp_only_layers": [-1])", "mlp_only_layers[0] -1"},
       {"gpt_oss", R"("swiglu_limit": 5)", "swiglu_limit 5"},
-      {"gpt_oss", R"("quantization_config": {"quant_method": "mxfp4"})", R"("mxfp4" is not supported)"},
-      {"gpt_oss", R"("quantization_config": {"quant_method": "mxfp4"})", "for random weights remove"},
   };
   for (const Case& each : cases)
     EXPECT_TRUE(refuses([&] { decoder_of(each.family, each.settings); }, {"config.json: ", each.words}))

@@ -40,6 +40,7 @@ std::string safetensors_file(const Tensors& tensors) {
     convert(tensor.values.data(), DType::float32, data.data() + begin, tensor.dtype,
             std::ssize(tensor.values));
     for (const std::int64_t integer : tensor.integers) data += little_endian(integer);
+    for (const std::uint32_t word : tensor.words) data += little_endian(word).substr(0, 4);
     const char* format = !tensor.integers.empty()          ? "I64"
                          : tensor.dtype == DType::bfloat16 ? "BF16"
                          : tensor.dtype == DType::float16  ? "F16"

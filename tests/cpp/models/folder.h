@@ -18,6 +18,7 @@ struct Tensor {
   std::vector<float> values;
   DType dtype = DType::float32;
   std::vector<std::int64_t> integers;  // in place of `values`, stored as I64
+  std::vector<std::uint32_t> words;    // likewise, for int32
 };
 using Tensors = std::map<std::string, Tensor>;
 

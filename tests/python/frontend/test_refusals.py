@@ -122,7 +122,7 @@ def test_tensors_must_be_those_of_the_config(folder, change, words):
 @pytest.mark.parametrize(
     ("settings", "options", "words"),
     [
-        ({"quantization_config": {"quant_method": "awq"}}, {}, "quantization_config"),
+        ({"quantization_config": {"quant_method": "awq"}}, {}, "quantization_config.*only the builtin"),
         ({"num_hidden_layers": 10**9}, {}, "num_hidden_layers"),
         ({"vocab_size": 2 * 10**6}, {}, "tensors are missing"),
         ({"hidden_size": "64"}, {}, "hidden_size"),
