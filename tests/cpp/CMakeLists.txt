@@ -38,7 +38,7 @@ if(ONEKERNEL_SANITIZE)
 endif()
 
 # The folders mirror src/, and each is one program.
-set(folders base ir plan compiler runtime cpu cuda models engine tensor tensor_gpu backend)
+set(folders base ir formats plan compiler runtime cpu cuda models engine tensor tensor_gpu backend)
 foreach(folder IN LISTS folders)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${test_sources})

@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "base/convert.h"
-#include "base/util.h"
+#include "support/formats.h"
 #include "support/random.h"
 
 namespace onekernel::testing {
@@ -35,14 +35,26 @@ SeededWeights::SeededWeights(const Graph& graph, std::uint64_t seed) {
     if (weight == nullptr) continue;
     const float bound = std::sqrt(3 / static_cast<float>(depths[value]));
     std::vector<float>& values = values_[weight->name];
-    values.resize(node.type.columns());
-    for (float& element : values) element = round_to(node.type.dtype, random.uniform(-bound, bound));
+    if (weight->name.ends_with(kTwinEnding)) {
+      values = values_.at(weight->name.substr(0, weight->name.size() - kTwinEnding.size()));
+    } else if (is_scaled(weight->format.coding)) {
+      const std::int64_t columns = node.type.dims.back();
+      const std::int64_t rows = node.type.columns() / columns;
+      coded_[weight->name] = {rows,
+                              random_codes(random, weight->format, node.type.dtype, rows, columns, bound)};
+      values = dequantised(coded_[weight->name].all, weight->format, node.type.dtype, columns);
+    } else {
+      values.resize(node.type.columns());
+      for (float& element : values) element = round_to(node.type.dtype, random.uniform(-bound, bound));
+    }
+    if (weight->format.coding == Coding::lossless)
+      for (float& element : values) element *= random.one_in(1500) ? random.pick({0.0F, 0x1p-20F}) : 1;
   }
   for (Value value = 0; value < graph.size(); ++value) {
     if (!graph[value].as<prim::Permute>()) continue;
     std::vector<float>& order = values_.at(graph[graph[value].inputs[1]].as<prim::Weight>()->name);
     std::iota(order.begin(), order.end(), 0.0F);
-    for (int i = count_of(order) - 1; i > 0; --i) std::swap(order[i], order[random.between(0, i)]);
+    random.shuffle(order);
   }
 }
 
@@ -54,6 +66,17 @@ void SeededWeights::read(const std::string& name, std::int64_t first, DType dtyp
   ensure(first >= 0 && first + count <= std::ssize(found->second), "{} has no elements {}-{}", name, first,
          first + count);
   convert(found->second.data() + first, DType::float32, out.data(), dtype, count);
+}
+
+void SeededWeights::read_codes(const std::string& name, std::int64_t first, std::int64_t count,
+                               CodedRows& out) const {
+  const Coded& coded = coded_.at(name);
+  ensure(first >= 0 && first + count <= coded.rows, "{} has no rows {}-{}", name, first, first + count);
+  const auto part = [&]<class T>(const std::vector<T>& all) {
+    const std::int64_t each = std::ssize(all) / coded.rows;
+    return std::vector<T>(all.begin() + first * each, all.begin() + (first + count) * each);
+  };
+  out = {part(coded.all.codes), part(coded.all.scales), part(coded.all.zeros)};
 }
 
 }  // namespace onekernel::testing
