@@ -41,7 +41,7 @@ __device__ __forceinline__ unsigned read_blocks(typename Format::Block (&blocks)
     bool any = false;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) any |= Format::is_patched(blocks[i], place_of(i));
-    if (any) {
+    if (__builtin_expect(any, 0)) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i)
         if (Format::is_patched(blocks[i], place_of(i))) Format::patch(blocks[i], place_of(i));

@@ -17,32 +17,38 @@ constexpr std::uint32_t kSignsAndMantissas = 0x807F807F;
 // One row of a span, and the window that holds most of its exponents.
 struct SpanRow {
   std::array<std::uint16_t, kSpanColumns> weights;
-  std::array<std::uint8_t, kSpanColumns> exponents;
   int columns;
   std::uint8_t least = 0;
   int patches = 0;
 
   // Padding repeats the first weight, and so widens no window.
-  // NOLINTNEXTLINE(*-member-init): the arrays are filled
+  // NOLINTNEXTLINE(*-member-init): the weights are filled
   ONEKERNEL_INLINED SpanRow(const std::byte* plain, std::int64_t tile_columns, std::int64_t first, int row)
       : columns(static_cast<int>(std::min<std::int64_t>(tile_columns - first, kSpanColumns))) {
     for (int column = 0; column < columns; column += kBlockColumns)
       std::memcpy(&weights[column], plain + 2 * packed_index(row, first + column, tile_columns),
                   std::size_t{2} * kBlockColumns);
     std::fill(weights.begin() + columns, weights.end(), weights[0]);
-    std::uint8_t largest = 0;
-    for (int i = 0; i < kSpanColumns; ++i) largest = std::max(largest, exponents[i] = weights[i] >> 7 & 0xFF);
+    std::int16_t smallest = kExponents;
+    std::int16_t largest = 0;
+    for (int i = 0; i < kSpanColumns; ++i) {
+      const std::int16_t own = exponent(i);
+      smallest = own < smallest ? own : smallest;
+      largest = own > largest ? own : largest;
+    }
     least = std::max(largest - (kWindow - 1), 0);
+    if (smallest >= least) return;
     for (int i = 0; i < columns; ++i) patches += is_patch(i) ? 1 : 0;
     if (patches > 1) leave_out_outliers();
   }
 
-  [[nodiscard]] ONEKERNEL_INLINED std::uint8_t offset(int i) const { return exponents[i] - least; }
+  [[nodiscard]] ONEKERNEL_INLINED std::uint8_t exponent(int i) const { return weights[i] >> 7 & 0xFF; }
+  [[nodiscard]] ONEKERNEL_INLINED std::uint8_t offset(int i) const { return exponent(i) - least; }
   [[nodiscard]] ONEKERNEL_INLINED bool is_patch(int i) const { return offset(i) >= kWindow; }
 
   void leave_out_outliers() {
     std::array<int, kExponents + 1> below{};
-    for (int i = 0; i < columns; ++i) ++below[exponents[i] + 1];
+    for (int i = 0; i < columns; ++i) ++below[exponent(i) + 1];
     for (int i = 0; i < kExponents; ++i) below[i + 1] += below[i];
     for (int from = 0; from + kWindow <= kExponents; ++from) {
       const int outside = columns - (below[from + kWindow] - below[from]);
@@ -56,7 +62,8 @@ struct SpanRow {
 // `codes` is where its span's first block begins. Padding gets the window's least exponent, which is finite.
 ONEKERNEL_INLINED inline void pack_blocks(const SpanRow& from, int row, std::byte* codes) {
   std::array<std::uint8_t, kSpanColumns> offsets{};
-  for (int i = 0; i < from.columns; ++i) offsets[i] = from.offset(i);
+  for (int i = 0; i < kSpanColumns; ++i) offsets[i] = from.offset(i);
+  std::fill(offsets.begin() + from.columns, offsets.end(), 0);
   // The second pair of weights in a word has the bits that the first leaves.
   std::array<std::uint32_t, kSpanColumns / 4> mantissas{};
   for (std::size_t i = 0; i < mantissas.size(); ++i)

@@ -82,7 +82,7 @@ struct Int4 : Base {
   __device__ static uint4 widen(const typename Base::Block& block) {
     return Base::pairs_of(block, [&](unsigned codes) {
       const unsigned numbers = masked_or<Base::kLowest>(codes, powers_of_two<T>(T::kMantissaBits));
-      const unsigned levels = multiply_add(T{}, numbers, powers_of_two<T>(0), twice(block.entry >> 16));
+      const unsigned levels = multiply_add(T{}, numbers, powers_of_two<T>(0), twice<1>(block.entry));
       return times<T>(levels, twice(block.entry));
     });
   }

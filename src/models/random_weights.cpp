@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <numbers>
+#include <numeric>
 #include <set>
 
 #include "base/check.h"
@@ -16,7 +17,10 @@ namespace {
 
 // An element is a lookup in a table of quantiles, which is several times faster than computing and
 // rounding it. The table fits the first-level cache.
-constexpr int kQuantiles = 4096;
+// It has each quantile twice, but for one number that is far smaller than the others. Trained weights have
+// those at about that rate, and lossless weights need a patch for each.
+constexpr int kQuantiles = 8192;
+constexpr int kDistinctQuantiles = kQuantiles / 2;
 constexpr int kElementsPerHash = 4;
 
 struct Quantiles {
@@ -29,10 +33,11 @@ struct Quantiles {
 Quantiles make_quantiles(double mean, double deviation) {
   Quantiles table{};
   for (int i = 0; i < kQuantiles; ++i) {
-    const double p = (i + 0.5) / kQuantiles;
+    const double p = (i % kDistinctQuantiles + 0.5) / kDistinctQuantiles;
     table.float32[i] =
         static_cast<float>(mean + deviation * std::numbers::sqrt3 / std::numbers::pi * std::log(p / (1 - p)));
   }
+  table.float32[kDistinctQuantiles / 2] = static_cast<float>(mean + deviation * 0x1p-17);
   convert(table.float32.data(), DType::float32, table.bfloat16.data(), DType::bfloat16, kQuantiles);
   convert(table.float32.data(), DType::float32, table.float16.data(), DType::float16, kQuantiles);
   return table;
@@ -65,12 +70,24 @@ void fill(const std::array<T, kQuantiles>& table, std::uint64_t seed, std::uint6
   for (; index < end; ++index) emit(hash(seed, index / kElementsPerHash), index % kElementsPerHash);
 }
 
+// A permutation that takes neighbours far apart.
+void fill_order(std::int64_t size, std::int64_t first, DType dtype, std::span<std::byte> out) {
+  auto stride = static_cast<std::int64_t>(static_cast<double>(size) / std::numbers::phi);
+  while (std::gcd(stride, size) != 1) ++stride;
+  std::vector<float> order(out.size() / size_of(dtype));
+  for (float& column : order) column = static_cast<float>(first++ * stride % size);
+  convert(order.data(), DType::float32, out.data(), dtype, std::ssize(order));
+}
+
 class RandomWeights final : public WeightSource {
  public:
   RandomWeights(const Graph& graph, const RandomScales& scales) {
     std::set<Value> transposed;
-    for (Value value = 0; value < graph.size(); ++value)
-      if (graph[value].as<prim::Transpose>()) transposed.insert(graph[value].inputs[0]);
+    for (Value value = 0; value < graph.size(); ++value) {
+      const Node& node = graph[value];
+      if (node.as<prim::Transpose>()) transposed.insert(node.inputs[0]);
+      if (node.as<prim::Permute>()) tensors_[graph[node.inputs[1]].as<prim::Weight>()->name].is_order = true;
+    }
     for (Value value = 0; value < graph.size(); ++value) {
       const auto* weight = graph[value].as<prim::Weight>();
       if (weight == nullptr) continue;
@@ -98,6 +115,7 @@ class RandomWeights final : public WeightSource {
     ensure(dtype != DType::int32 && out.size() % size_of(dtype) == 0 && first >= 0 &&
                first <= tensor.elements - std::ssize(out) / size_of(dtype),
            "{} bytes of {} from element {} are not within {}", out.size(), name_of(dtype), first, name);
+    if (tensor.is_order) return fill_order(tensor.elements, first, dtype, out);
     if (dtype == DType::float32) return fill(tensor.quantiles->float32, tensor.seed, first, out);
     fill(dtype == DType::bfloat16 ? tensor.quantiles->bfloat16 : tensor.quantiles->float16, tensor.seed,
          first, out);
@@ -108,6 +126,7 @@ class RandomWeights final : public WeightSource {
     std::uint64_t seed = 0;
     std::int64_t elements = 0;
     const Quantiles* quantiles = nullptr;
+    bool is_order = false;
   };
 
   const Quantiles* quantiles(double mean, double deviation) {

@@ -34,11 +34,13 @@ __device__ inline unsigned multiply_add_float16(unsigned a, unsigned b, unsigned
   return word;
 }
 
-// The low half of a word, in both.
+// One half of a word, in both. A multiply-add takes that at no cost.
+template <int kHalf = 0>
 __device__ inline unsigned twice(unsigned word) {
-  unsigned both;
-  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(static_cast<unsigned short>(word)));
-  return both;
+  unsigned short halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(halves[kHalf]));
+  return word;
 }
 
 // (word & kMask) | other in one instruction, which the compiler would make two if `other` is a constant.

@@ -174,7 +174,10 @@ using emulator::round_to_float16;
 using emulator::transpose_8x8;
 using emulator::widen_float16;
 
-BUILTIN unsigned twice(unsigned word) { return (word & 0xFFFFU) * 0x10001U; }
+template <int kHalf = 0>
+BUILTIN unsigned twice(unsigned word) {
+  return (word >> 16 * kHalf & 0xFFFFU) * 0x10001U;
+}
 template <unsigned kMask>
 BUILTIN unsigned masked_or(unsigned word, unsigned other) {
   return (word & kMask) | other;
