@@ -210,7 +210,7 @@ class MatrixTaker {
   // The tensor gives each column's group.
   void take_order(CodedMatrix& matrix, const std::string& name) {
     const std::int64_t size = matrix.scheme.block_columns;
-    if (!has(name) && !(matrix.scheme.reordered && size < columns_)) return;
+    if (!has(name) && (!matrix.scheme.reordered || size >= columns_)) return;
     const TakenTensor indices = tensor(name);
     indices.of_shape(stacked({use_.parts * columns_}));
     const std::vector<std::int64_t> groups = indices.integers();

@@ -192,6 +192,12 @@ def test_verify_refuses_what_transformers_cannot_dequantise(plain, tmp_path, cap
     assert "cannot check this awq checkpoint" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("coding", ["fp8", "int4"])
+def test_verify_refuses_to_compare_weights_that_are_quantised_as_they_load(plain, capsys, coding):
+    assert main(["verify", str(plain), "--device", "cpu", "--quantization", coding]) == 2
+    assert f"leave out --quantization {coding}" in capsys.readouterr().err
+
+
 def put(name, change):
     return lambda tensors: tensors.update({name: change(tensors.get(name))})
 
@@ -243,6 +249,21 @@ def test_a_damaged_tensor_is_named(plain, tmp_path, scheme, change, words):
     with edit_tensors(folder) as tensors:
         change(tensors)
     assert_refused(folder, words)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "change"),
+    [
+        (Fp8(), put(f"{UP}.weight", lambda old: with_first(0xFF)(old.view(torch.uint8)).view(old.dtype))),
+        (Awq(), put(f"{UP}.scales", with_first(torch.inf))),
+    ],
+    ids=["a code", "a scale"],
+)
+def test_what_is_not_finite_is_refused_as_it_loads(plain, tmp_path, scheme, change):
+    folder, _ = quantise(plain, tmp_path, scheme, f"{UP}.weight")
+    with edit_tensors(folder) as tensors:
+        change(tensors)
+    assert_refused(folder, UP, devices=["cpu"])
 
 
 @pytest.mark.parametrize("scheme", [Fp8(), Awq(), W4A16()], ids=str)

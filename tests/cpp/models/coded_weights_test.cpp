@@ -155,7 +155,7 @@ TEST(CodedWeights, ActOrderSortsTheColumnsAndMatricesWithOneOrderShareAPermute) 
   for (std::uint32_t group = 0; group < kGroupCount; ++group)
     for (int column = 0; column < kInputs; ++column)
       if (groups[column] == group) order.push_back(static_cast<float>(column));
-  EXPECT_THAT(orders(), testing::ElementsAre(order));
+  EXPECT_THAT(orders(), ::testing::ElementsAre(order));
   expect_values(folder.load(), [&](int row, int served) {
     const int column = static_cast<int>(order[served]);
     const int group = static_cast<int>(groups[column]) * kOutputs + row;
@@ -165,9 +165,9 @@ TEST(CodedWeights, ActOrderSortsTheColumnsAndMatricesWithOneOrderShareAPermute) 
   });
 
   std::ranges::reverse(file.tensors[up + ".g_idx"].words);
-  EXPECT_THAT(orders(), testing::ElementsAre(order, testing::Ne(order)));
+  EXPECT_THAT(orders(), ::testing::ElementsAre(order, ::testing::Ne(order)));
   file.tensors[up + ".g_idx"].words = trivial;
-  EXPECT_THAT(orders(), testing::ElementsAre(order));
+  EXPECT_THAT(orders(), ::testing::ElementsAre(order));
 }
 
 }  // namespace

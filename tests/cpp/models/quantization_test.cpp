@@ -44,13 +44,14 @@ TEST(Quantization, AConfigAloneGivesEachLayersMatricesItsFormat) {
       {compressed("pack-quantized", R"("num_bits": 4, "group_size": 64)"), "int4 64"},
   };
   for (const auto& [settings, format] : cases)
-    EXPECT_THAT(implied(settings), testing::AllOf(testing::SizeIs(14),
-                                                  testing::Each(testing::EndsWith("_proj.weight " + format))))
+    EXPECT_THAT(implied(settings),
+                ::testing::AllOf(::testing::SizeIs(14),
+                                 ::testing::Each(::testing::EndsWith("_proj.weight " + format))))
         << settings;
 }
 
 TEST(Quantization, AConfigAloneLeavesTheModulesThatItLists) {
-  using testing::ElementsAre;
+  using ::testing::ElementsAre;
   const char* awq = R"("quant_method": "awq", "modules_to_not_convert":
       ["model.layers.*.self_attn", "layers.0", "up_proj", "mlp.gate", "*.down_proj"])";
   EXPECT_THAT(implied(awq), ElementsAre("model.layers.1.mlp.gate_proj.weight int4 128"));
@@ -66,7 +67,7 @@ TEST(Quantization, AConfigAloneLeavesTheModulesThatItLists) {
               ElementsAre("model.layers.1.block_sparse_moe.experts.gate_up_proj fp8 256",
                           "model.layers.1.block_sparse_moe.experts.down_proj int4 32"));
   EXPECT_THAT(implied(R"("quant_method": "mxfp4")", "gpt_oss"),
-              testing::AllOf(testing::SizeIs(4), testing::Each(testing::EndsWith("_proj fp4 32"))));
+              ::testing::AllOf(::testing::SizeIs(4), ::testing::Each(::testing::EndsWith("_proj fp4 32"))));
 }
 
 TEST(Quantization, ActOrderPermutesEachInputOnce) {
