@@ -16,7 +16,7 @@ std::string spell(Number number) {
 std::string attributes(const Primitive& primitive) {
   return std::visit(
       Match{[](const prim::Input& p) { return fmt::format(" {}", p.argument); },
-            [](const prim::Constant& p) { return " " + spell(p.value); },
+            [](const prim::Constant& p) { return fmt::format(" {}", spell(p.value)); },
             [](const prim::View& p) {
               std::string text = fmt::format(" from {} along", p.origin);
               for (const auto [axis, step] : p.walks)

@@ -7,6 +7,8 @@
 #include <sstream>
 
 #include "base/util.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/nvrtc.h"
 #include "onekernel/error.h"
 #include "support/errors.h"
 #include "tensor_gpu/device.h"
@@ -103,6 +105,24 @@ TEST(CustomKernel, AnElementOutsideOfTheTileOrTheRegionsFailsTheCallByName) {
     EXPECT_TRUE(testing::throws<InputError>([&] { call->check(); }, "tests::stray took an element outside"))
         << mistake;
   }
+}
+
+// The emulator cannot show this, since it has its own built-ins. With CUDA's barrier a GPU would hang.
+TEST(CustomSource, GetsTheTaskThreadsInPlaceOfTheBlockFromNvrtc) {
+  const auto cubin_with = [](const std::string& barrier) {
+    const std::string source =
+        "template <class Out> __device__ void run(Out out) {"
+        "  static_assert(blockDim.x == 256); scratch<float>()[threadIdx.x] = 1;" +
+        barrier + "; out() = scratch<float>()[9]; }";
+    const Custom custom{"tests::meet", source, {}, {}, {}, {std::vector<Box>{}}};
+    Graph graph;
+    testing::dense_output(graph, graph.custom(std::make_shared<Custom>(custom), {}));
+    const Kernel kernel = write_kernel(compile(graph, cuda::named_target("sm_90")), {});
+    return cuda::compile_cubin(cuda::compilation_for(kernel.source, "sm_90")).cubin;
+  };
+  const std::string wanted = cubin_with("sync_task_threads()");
+  EXPECT_TRUE(cubin_with("__syncthreads()") == wanted);
+  EXPECT_FALSE(cubin_with("::__syncthreads()") == wanted);
 }
 
 }  // namespace

@@ -144,6 +144,12 @@ def test_the_cpu_version_gets_copies_of_its_regions_and_nothing_else():
     assert_same(torch.cat([region for _, region in seen]), 2 * x)
 
 
+def test_a_region_may_be_empty():
+    operator = define("(Tensor x) -> Tensor", lambda x: x.sum(0, keepdim=True))
+    doubler(operator, tile=(None, None), regions=lambda _, x: x, cpu=lambda _, x: x.sum(0, keepdim=True))
+    assert_same(calling(operator)(torch.ones(0, 3)), torch.zeros(1, 3))
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
