@@ -3,6 +3,7 @@ project(onekernel VERSION 0.1.0 LANGUAGES CXX)
 
 option(ONEKERNEL_TESTS "Build the C++ tests" OFF)
 option(ONEKERNEL_PYTHON "Build the Python extension module" OFF)
+option(ONEKERNEL_PORTABLE "Link the C++ library into the Python extension module, for other machines" OFF)
 option(ONEKERNEL_WERROR "Treat warnings as errors" OFF)
 option(ONEKERNEL_GROUP_SOURCES "Compile the files of each folder together" OFF)
 set(ONEKERNEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")

@@ -1,8 +1,8 @@
 # fmt and nlohmann/json come from the system, or else from their PyPI packages.
 find_package(Threads REQUIRED)
-find_package(nlohmann_json 3.11 QUIET)
-# A wheel must not depend on the system's shared library.
+# A wheel must not depend on the system's shared library, and its compiler may not see the system's headers.
 if(NOT SKBUILD)
+  find_package(nlohmann_json 3.11 QUIET)
   find_package(fmt 9 QUIET)
 endif()
 

@@ -14,8 +14,20 @@ target_link_libraries(_core PRIVATE onekernel ${ONEKERNEL_DEPENDENCIES})
 # Other extensions in the process, such as PyTorch's, have their own fmt.
 target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
+if(ONEKERNEL_PORTABLE)
+  # The process may have another libstdc++, so no template of this one's is exported. libgcc stays shared: a thread
+  # that Python ends is unwound by that copy.
+  set(exports ${PROJECT_BINARY_DIR}/exports.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: PyInit__core; local: *; };\n")
+  target_link_options(_core PRIVATE -static-libstdc++ LINKER:--version-script=${exports})
+endif()
+
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION onekernel)
+  if(ONEKERNEL_PORTABLE)
+    # Some compilers add their own folder.
+    install(CODE "file(RPATH_REMOVE FILE \"\${CMAKE_INSTALL_PREFIX}/onekernel/$<TARGET_FILE_NAME:_core>\")")
+  endif()
 else()
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_SOURCE_DIR}/python/onekernel>)
   # What installing would register, so that torch.compile finds the back end on that path too.
