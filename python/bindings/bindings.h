@@ -34,5 +34,7 @@ void bind_queue(nanobind::module_& m);
 void bind_tensor(nanobind::module_& m);
 void bind_cuda(nanobind::module_& m);
 void bind_lift(nanobind::module_& m);
+void bind_plans(const nanobind::module_& m);
+void bind_machine(nanobind::module_& m);
 
 }  // namespace onekernel::python

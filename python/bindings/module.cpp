@@ -218,4 +218,7 @@ NB_MODULE(_core, m) {
   python::bind_cuda(cuda);
   nanobind::module_ lift = m.def_submodule("lift");
   python::bind_lift(lift);
+  python::bind_plans(m.def_submodule("plans"));
+  nanobind::module_ machine = m.def_submodule("machine");
+  python::bind_machine(machine);
 }

@@ -121,15 +121,27 @@ Properties device_properties(int index) {
   };
   std::array<char, 256> name{};
   check(driver().device_name(name.data(), name.size() - 1, device), "name the GPU");
-  int version = 0;
-  check(driver().version(&version), "tell its version");
   return {name.data(),
           attribute(kCapabilityMajor),
           attribute(kCapabilityMinor),
           attribute(kMultiprocessorCount),
           attribute(kMaxSharedMemoryOptIn),
           attribute(kCooperativeLaunch) != 0,
-          version};
+          driver_version()};
+}
+
+int driver_version() {
+  int version = 0;
+  check(driver().version(&version), "tell its version");
+  return version;
+}
+
+std::int64_t total_bytes(int index) {
+  // Running a model does not need it.
+  const Call<size_t*, int> total_memory = driver().library.find("cuDeviceTotalMem_v2");
+  size_t total = 0;
+  check(total_memory(&total, device_at(index)), "tell the GPU's memory");
+  return static_cast<std::int64_t>(total);
 }
 
 int device_count() {

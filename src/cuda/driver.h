@@ -39,6 +39,9 @@ struct Properties {
 };
 Properties device_properties(int index = 0);
 int device_count();
+std::int64_t total_bytes(int index);
+// As in Properties. It needs no GPU.
+int driver_version();
 // Whether one GPU can use the other's memory.
 bool can_reach(int index, int other);
 

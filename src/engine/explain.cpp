@@ -1,33 +1,59 @@
 // Compiles a model for a target that need not be here, and reports what came of it.
+#include "engine/explain.h"
+
 #include "base/check.h"
 #include "engine/host.h"
-#include "engine/placement.h"
 
 namespace onekernel {
 namespace {
 
-Explanation explain_source(const ModelSource& source, const std::string& name, EngineOptions options) {
-  options.speculation.random_weights = true;
-  const Target target = name == "cpu" ? cpu_target(cpu_threads(options)) : cuda::named_target(name);
+constexpr int kMostExplainedWorkers = 1024;
+
+Explanation explain_source(const ModelSource& source, const std::string& name, const EngineOptions& options) {
+  return explain(plan_to_explain(source, target_to_explain(name, options), options), options);
+}
+
+}  // namespace
+
+Target target_to_explain(const std::string& name, const EngineOptions& options, std::optional<int> workers) {
+  Target target = name == "cpu" ? cpu_target(cpu_threads(options)) : cuda::named_target(name);
   require(!target.is_gpu() || options.dtype != DType::float32,
           "float32 was asked for, and {} computes in bfloat16 or float16 only: use the target cpu", name);
-  Model model = source(target.is_gpu() ? DType::float16 : DType::float32);
+  if (!workers) return target;
+  require(*workers >= 1 && *workers <= kMostExplainedWorkers, "a plan has 1 to {} workers, and not {}",
+          kMostExplainedWorkers, *workers);
+  // Ranks share a CPU's workers.
+  target.workers = *workers * (target.is_gpu() ? 1 : options.tensor_parallel_size);
+  return target;
+}
 
+Planned plan_to_explain(const ModelSource& source, const Target& target, EngineOptions options,
+                        bool reads_weights) {
+  options.speculation.random_weights = true;
+  Model model = source(target.is_gpu() ? DType::float16 : DType::float32);
   const Stopwatch clock;
-  const auto placed = std::make_shared<const Placement>(place_on(target, std::move(model), options));
+  auto placement =
+      std::make_shared<const Placement>(place_on(target, std::move(model), options, {}, reads_weights));
+  return {std::move(placement), clock.seconds()};
+}
+
+Explanation explain(const Planned& planned, const EngineOptions& options) {
+  const Stopwatch clock;
+  const std::shared_ptr<const Placement> placed = planned.placement;
   const Plan& plan = *placed->plan;
+  const Target& target = plan.target;
   cuda::Kernel kernel = target.is_gpu() ? kernel_for(plan, options) : cuda::Kernel{};
   return {.architecture = placed->model.architecture,
           .dtype = placed->model.dtype,
           .max_model_len = placed->limits.max_model_len,
-          .workers = target.workers,
+          .workers = target.workers * (target.is_gpu() ? 1 : target.ranks),
           .stages = std::ssize(plan.program.stages),
           .tasks = std::ssize(plan.tasks),
           .dependencies = plan.dependencies,
           .events = std::ssize(plan.events),
           .memory_bytes = memory_bytes(plan),
           .bytes_per_step = bytes_per_step(plan.program, 0),
-          .compile_seconds = clock.seconds(),
+          .compile_seconds = planned.seconds + clock.seconds(),
           .registers = kernel.registers,
           .spill_bytes = kernel.spill_bytes,
           .from_cache = kernel.from_cache,
@@ -36,8 +62,6 @@ Explanation explain_source(const ModelSource& source, const std::string& name, E
           .print_stages = [placed] { return to_string(placed->plan->program); },
           .print_plan = [placed] { return to_string(*placed->plan); }};
 }
-
-}  // namespace
 
 Explanation explain(const std::filesystem::path& folder, const std::string& target,
                     const EngineOptions& options) {

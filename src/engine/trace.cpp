@@ -42,8 +42,10 @@ json events_of(const Plan& plan, const std::vector<TaskTimes>& times, const std:
               {{"task", index}, {"stage", stage}, {"columns", {task.columns.begin, task.columns.end}}}}});
       };
       const TaskTimes& time = times[index];
-      if (time.inputs_ready > time.started) add("wait", "wait", time.started, time.inputs_ready);
-      add("run", stage, time.inputs_ready, time.finished);
+      // A task that did not note the moment has none, or an earlier step's.
+      const std::int64_t ready = std::max(time.inputs_ready, time.started);
+      if (ready > time.started) add("wait", "wait", time.started, ready);
+      add("run", stage, ready, time.finished);
     }
   }
   return events;
@@ -79,12 +81,22 @@ Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const s
   const Plan& plan = *state_->plan;
   ensure(times.size() == plan.tasks.size(), "the back end timed {} of {} tasks", times.size(),
          plan.tasks.size());
+  const std::int64_t position = prompt_tokens + new_tokens - 2;
   const json document = {{"traceEvents", events_of(plan, times, info().device_name)},
                          {"displayTimeUnit", "ns"},
                          {"otherData",
                           {{"onekernel_trace_version", kTraceVersion},
                            {"architecture", info().architecture},
-                           {"position", prompt_tokens + new_tokens - 2}}}};
+                           {"position", position},
+                           // These let a reader make the plan again, and tell it from another.
+                           {"device_name", info().device_name},
+                           {"target", plan.target.architecture},
+                           {"workers", plan.workers.size()},
+                           {"ranks", plan.target.ranks},
+                           {"dtype", name_of(info().dtype)},
+                           {"events", plan.events.size()},
+                           {"dependencies", plan.dependencies},
+                           {"bytes_per_step", onekernel::bytes_per_step(plan.program, position)}}}};
   return {std::move(token_ids), document.dump(-1, ' ', false, json::error_handler_t::replace)};
 }
 

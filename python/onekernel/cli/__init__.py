@@ -13,9 +13,11 @@ from onekernel import _core
 from onekernel._errors import Error, InputError, one_line
 from onekernel._progress import log
 from onekernel.cli._arguments import with_option_groups
+from onekernel.cli._doctor import doctor
 from onekernel.cli._generate import chat, run
-from onekernel.cli._inspect import bench, explain, trace, verify
+from onekernel.cli._inspect import bench, verify
 from onekernel.cli._serve import serve
+from onekernel.cli._show import explain, trace
 
 _BAD_INPUT = 2
 _FAILURE = 1
@@ -86,6 +88,6 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for command in (run, chat, serve, verify, bench, explain, trace):
+    for command in (run, chat, serve, verify, bench, explain, trace, doctor):
         app.command()(with_option_groups(command))
     return app

@@ -1,19 +1,17 @@
-"""The commands that check, time and show a compiled model."""
+"""The commands that check and time a compiled model."""
 
-import dataclasses
 import random
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from onekernel import _core, _values
-from onekernel._errors import InputError, one_line
+from onekernel._errors import InputError
 from onekernel._options import Options
-from onekernel._progress import log, reporting, size
+from onekernel._progress import log, size
 from onekernel._source import Source
 from onekernel.cli._arguments import AsJson, Model, TokenIds, parse_token_ids
-from onekernel.cli._output import check_writable, describe_device, device_fields, print_json, print_table
+from onekernel.cli._output import describe_device, device_fields, print_json, print_table
 
 PromptTokens = Annotated[int, typer.Option(help="The length of the made-up prompt.")]
 NewTokens = Annotated[int, typer.Option(help="How many tokens to generate after it.")]
@@ -88,15 +86,14 @@ def _sample_ids(source: Source) -> list[int]:
     return ids[: min(_SAMPLE_TOKENS, source.checkpoint.max_model_len)]
 
 
-def _workload(prompt_tokens: int, new_tokens: int) -> _core.Workload:
+def workload_of(prompt_tokens: int, new_tokens: int) -> _core.Workload:
     workload = _core.Workload()
     workload.prompt_tokens = _values.integer("prompt_tokens", prompt_tokens)
     workload.new_tokens = _values.integer("new_tokens", new_tokens)
     return workload
 
 
-def _start_for_timing(model: str, options: Options, workload: _core.Workload) -> _core.Engine:
-    source = Source(model, options)
+def start_for_timing(source: Source, workload: _core.Workload) -> _core.Engine:
     needed = source.checkpoint.cache_for(workload)
     return source.start(cache_tokens=needed if workload.batch > 1 else 0)
 
@@ -114,11 +111,11 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time decoding beside a plain read of the same bytes."""
-    workload = _workload(prompt_tokens, new_tokens)
+    workload = workload_of(prompt_tokens, new_tokens)
     workload.batch = _values.integer("batch", batch)
     workload.temperature = float(top_p < 1) if temperature is None else temperature
     workload.top_p = top_p
-    engine = _start_for_timing(model, options, workload)
+    engine = start_for_timing(Source(model, options), workload)
     result = engine.bench(workload)
     if as_json:
         keys = ["us_per_step", "plain_read_us", "bytes_per_step", "prefill_ms", "launches"]
@@ -146,75 +143,3 @@ def bench(
             "launches": f"{result.launches} for {batch * new_tokens} tokens",
         }
     )
-
-
-def trace(
-    model: Model,
-    options: Options,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")],
-    prompt_tokens: PromptTokens = 32,
-    new_tokens: NewTokens = 8,
-    as_json: AsJson = False,
-) -> None:
-    """Write each worker's timeline of the last decode step, for Perfetto."""
-    check_writable(output)
-    engine = _start_for_timing(model, options, _workload(prompt_tokens, new_tokens))
-    output.write_text(engine.trace(prompt_tokens, new_tokens).json, encoding="utf-8")
-    if as_json:
-        print_json({"output": str(output), **device_fields(engine)})
-    log.info("wrote %s: open it at https://ui.perfetto.dev", one_line(output))
-
-
-def explain(
-    model: Model,
-    options: Options,
-    target: Annotated[str | None, typer.Option(help="A GPU architecture or cpu; by default sm_90.")] = None,
-    source: Annotated[Path | None, typer.Option(help="Write the generated CUDA source to this file.")] = None,
-    show: Annotated[str | None, typer.Option(help="Print the graph, the stages or the plan instead.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Plan, verify and compile, with only config.json and no GPU."""
-    if target is None:
-        target = "cpu" if options.device == "cpu" else "sm_90"
-    on_gpu = target != "cpu"
-    if options.device == ("cpu" if on_gpu else "cuda"):
-        raise InputError(f"--target {one_line(target)} and --device {options.device} disagree")
-    if show is not None:
-        _values.choice("--show", show, ["graph", "stages", "plan"])
-    if source is not None:
-        if not on_gpu:
-            raise InputError("--source needs a GPU target: no source is generated for the CPU")
-        check_writable(source)
-
-    checked = Source(model, dataclasses.replace(options, random_weights=True))
-    with reporting(checked.core_options()) as core_options:
-        found = _core.explain(checked.checkpoint, one_line(target), core_options)
-    if source is not None:
-        source.write_text(found.source, encoding="utf-8")
-
-    result: dict[str, object] = {
-        "architecture": found.architecture,
-        "target": target,
-        "dtype": found.dtype.name,
-    }
-    for key in [
-        "max_model_len",
-        "workers",
-        "stages",
-        "tasks",
-        "dependencies",
-        "events",
-        "memory_bytes",
-        "bytes_per_step",
-    ]:
-        result[key] = getattr(found, key)
-    for key in ["registers", "spill_bytes", "from_cache"]:
-        result[key] = getattr(found, key) if on_gpu else None
-    result["compile_seconds"] = round(found.compile_seconds, 4)
-    text = None if show is None else getattr(found, f"print_{show}")()
-    if as_json:
-        print_json(result | ({show: text} if show else {}))
-    elif text is not None:
-        print(text.rstrip("\n"), flush=True)
-    else:
-        print_table({key.replace("_", " "): value for key, value in result.items() if value is not None})
