@@ -42,6 +42,18 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def on_ranks(monkeypatch):
+    """Gives the option for so many ranks, which share a GPU if they must."""
+    import torch
+
+    def options(size):
+        monkeypatch.setenv("ONEKERNEL_VIRTUAL_RANKS", "1" if torch.cuda.device_count() < size else "0")
+        return {"tensor_parallel_size": size}
+
+    return options
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache_dir(tmp_path_factory):
     """One compile cache for the run, xdist's workers included, which leaves the user's own alone."""

@@ -120,3 +120,27 @@ def test_a_perfect_chain_yields_its_depth_and_one_more_token_a_round(speculation
 def test_the_synthetic_pair_yields_about_four_tokens_a_round(speculation, case):
     results = speculation("rounds", case, "--small")
     assert 3 < results[f"{case}, synthetic pair"]["tokens_a_round"] < 5
+
+
+def test_the_formats_are_timed_with_their_own_bytes(script, monkeypatch, tmp_path):
+    quantization = script("quantization")
+    preset = script("presets").Preset("Llama", 1, 256, 2, 1, 128, 256, 16, 256)
+    subjects = {kind: quantization.Subject(preset, kind) for kind in quantization.KINDS}
+    monkeypatch.setattr(quantization, "SUBJECTS", subjects)
+    monkeypatch.setattr(quantization.decode, "NEW_TOKENS", 4)
+    output = tmp_path / "results.json"
+    monkeypatch.setattr(sys, "argv", ["quantization", "speed", "--device", "cpu", "--output", str(output)])
+    quantization.main()
+    sizes = [row["GB a token"] for row in json.loads(output.read_text())["results"].values()]
+    assert sizes[0] > sizes[1] > sizes[2] > sizes[3]
+
+
+def test_a_benchmark_that_fails_does_not_stop_the_others(script, monkeypatch, tmp_path, capsys):
+    run_all = script("run_all")
+    runs = {"bad": run_all.Run("decode.py Llama-9"), "good": run_all.Run("decode.py --help")}
+    monkeypatch.setattr(run_all, "RUNS", runs)
+    monkeypatch.setattr(sys, "argv", ["run_all", str(tmp_path)])
+    assert run_all.main() == 1
+    assert "bad: failed" in capsys.readouterr().out
+    assert "no preset 'Llama-9'" in (tmp_path / "bad.log").read_text()
+    assert "--no-baseline" in (tmp_path / "good.md").read_text()

@@ -30,6 +30,17 @@ def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
     assert result["spill_bytes"] == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("quantization", ["lossless", "fp8", "int4"])
+@pytest.mark.parametrize(
+    ("preset", "target"), [("Qwen3-8B", "sm_90"), ("Qwen3-8B", "sm_80"), ("Qwen3-30B-A3B", "sm_90")]
+)
+def test_nor_has_a_weight_format(preset, target, quantization, tmp_path, capsys):
+    options = ["--target", target, "--quantization", quantization, "--json"]
+    assert main(["explain", str(BUILT_IN[preset].write(tmp_path)), *options]) == 0
+    assert json.loads(capsys.readouterr().out)["spill_bytes"] == 0
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
 def test_the_other_targets_have_none_either(target, tmp_path, capsys):
     assert main(["explain", str(PRESETS["Qwen3-8B"].write(tmp_path)), "--target", target, "--json"]) == 0

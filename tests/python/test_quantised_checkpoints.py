@@ -15,7 +15,6 @@ from support.oracle import EVERY_MODE, FINEST_MODES, random_ids, reference
 from support.quantised import LINEARS, W4A16, Awq, Fp8, Gptq, Mxfp4, quantise
 from support.tiny import edit_json, edit_tensors, make_checkpoint
 from test_experts import clear_ids
-from test_ranks import on_ranks  # noqa: F401 (a fixture)
 
 finest_modes = pytest.mark.parametrize(("device", "dtype"), FINEST_MODES)
 
@@ -125,7 +124,7 @@ def test_a_mixture_matches(tmp_path, device, dtype, case):
 
 @finest_modes
 @pytest.mark.parametrize("case", [*COMMONEST, "mxfp4", "awq apart"])
-def test_two_ranks_match(plain, tmp_path, on_ranks, device, dtype, case):  # noqa: F811
+def test_two_ranks_match(plain, tmp_path, on_ranks, device, dtype, case):
     is_mixture = case in MIXTURES
     folders = quantised_mixture(tmp_path, case) if is_mixture else quantise(plain, tmp_path, SCHEMES[case])
     assert_matches(folders, device, dtype, clear_ids(folders[1], 8) if is_mixture else None, **on_ranks(2))

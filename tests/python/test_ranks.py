@@ -21,17 +21,6 @@ from test_experts import PARAMS, PROMPTS, clear_ids
 finest_modes = pytest.mark.parametrize(("device", "dtype"), FINEST_MODES)
 
 
-@pytest.fixture
-def on_ranks(monkeypatch):
-    """Gives the option for so many ranks, which share a GPU if they must."""
-
-    def options(size):
-        monkeypatch.setenv("ONEKERNEL_VIRTUAL_RANKS", "1" if torch.cuda.device_count() < size else "0")
-        return {"tensor_parallel_size": size}
-
-    return options
-
-
 @finest_modes
 @pytest.mark.parametrize("family", FAMILIES + MIXTURE_FAMILIES)
 def test_a_family_matches(tmp_path, on_ranks, family, device, dtype):

@@ -71,7 +71,9 @@ def _engine_options(
         str, _speculation("identical keeps the tokens, and multi-step their distribution.")
     ] = "identical",
     quantization: Annotated[str, _engine("none, lossless, fp8 or int4: for 16-bit weights.")] = "none",
-    quantize_head: Annotated[bool, _engine("Make the output head fp8 or int4 too.", "--quantize-head")] = False,
+    quantize_head: Annotated[
+        bool, _engine("Make the output head fp8 or int4 too.", "--quantize-head")
+    ] = False,
     tensor_parallel_size: Annotated[int, _engine("The GPUs to divide the model among, up to 8.")] = 1,
     frontend: Annotated[str, _engine("auto, builtin, or torch to capture the model.")] = "auto",
 ) -> Options:
