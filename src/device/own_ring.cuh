@@ -131,12 +131,17 @@ class OwnRing {
   __device__ __forceinline__ void copy_to(uint4* slot) {
     const TileShape<Kernel::kHasFormats> shape{run_.shape};
     const unsigned tiles = Kernel::kHasFormats ? min(shape.slot_tiles(), unsigned{run_.tiles}) : 1;
+    const unsigned pieces = kSlotSpans * shape.span_bytes() / sizeof(uint4);
 #pragma unroll 1
-    for (unsigned tile = 0; tile < tiles; ++tile, slot += kSlotSpans * shape.span_bytes() / sizeof(uint4)) {
+    for (unsigned tile = 0; tile < tiles; ++tile, slot += pieces) {
+      // Wherever a tile begins, a thread keeps its own places in the slot. Those of another thread may still
+      // have plain weights that it has not read.
+      const unsigned own = Kernel::kHasFormats ? (threadIdx.x - tile * pieces) % kTaskThreads : threadIdx.x;
+      const char* from = run_.from + static_cast<int>(own - threadIdx.x) * int{sizeof(uint4)};
 #pragma unroll
       for (unsigned first = 0; first < kSlotBytes / sizeof(uint4); first += kTaskThreads)
-        start_streaming_copy_if((first + threadIdx.x) * sizeof(uint4) < run_.bytes,
-                                slot + first + threadIdx.x, run_.from + first * sizeof(uint4));
+        start_streaming_copy_if((first + own) * sizeof(uint4) < run_.bytes, slot + first + own,
+                                from + first * sizeof(uint4));
       run_.from += shape.pitch();
     }
     group_small_copies();

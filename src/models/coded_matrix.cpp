@@ -163,12 +163,29 @@ void read_by_input(const CodedMatrix& matrix, const WholeMatrix& whole, const Ro
 
   fill_groups(matrix, run, run.scales,
               [&](std::int64_t row, std::int64_t block) { return whole.scales[block * matrix.rows + row]; });
-  // GPTQModel takes the ones from a whole word, so a zero point of 0 has borrowed from the next.
-  const std::uint32_t ones = matrix.scheme.zeros_less_one ? 0x11111111 : 0;
   fill_groups(matrix, run, run.zeros, [&](std::int64_t row, std::int64_t block) {
     const std::int64_t shift = is_awq ? kAwqShifts[row % kNibbles] : row % kNibbles * 4;
-    return (whole.zeros[block * width + row / kNibbles] + ones) >> shift & 15;
+    return whole.zeros[block * width + row / kNibbles] >> shift & 15;
   });
+}
+
+// Makes each nibble the zero point itself.
+void restore_zeros(const CodedMatrix& matrix, std::vector<std::uint32_t>& words) {
+  constexpr std::uint32_t kOnes = 0x11111111;
+  constexpr std::uint32_t kMiddles = kMiddleCode * kOnes;
+  for (std::uint32_t& word : words) {
+    if (matrix.scheme.symmetric) {
+      // Some published files are in the second format, and say that they are in the first.
+      if (word != kMiddles && word != kMiddles - kOnes)
+        fail<InputError>(
+            "config.json says that GPTQ is symmetric, but {} has other zero points: set sym to false",
+            matrix.codes.file->name());
+      word = kMiddles;
+    } else if (matrix.scheme.zeros_less_one) {
+      // GPTQModel takes the ones from a whole word, so a zero point of 0 has borrowed from the next.
+      word += kOnes;
+    }
+  }
 }
 
 void reorder_columns(const ColumnOrder& order, std::vector<std::uint8_t>& codes) {
@@ -185,6 +202,7 @@ WholeMatrix::WholeMatrix(const CodedMatrix& matrix)
     : codes(read_raw<std::uint32_t>(matrix.codes, 0, matrix.rows * matrix.columns / kNibbles)),
       scales(read_scales(matrix.scales, 0, matrix.rows * blocks_across(matrix))) {
   if (matrix.zeros) zeros = read_raw<std::uint32_t>(*matrix.zeros, 0, std::ssize(scales) / kNibbles);
+  restore_zeros(matrix, zeros);
 }
 
 void read_coded_rows(const CodedMatrix& matrix, const WholeMatrix* whole, std::int64_t first,

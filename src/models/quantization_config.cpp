@@ -108,6 +108,16 @@ void read_overrides(QuantizationConfig& config, const Json& overrides, const Sch
   }
 }
 
+bool is_all_symmetric(const Json& settings) {
+  const Json overrides = settings["dynamic"];
+  const auto is_asymmetric = [](const auto& member) {
+    const Json& own = member.second;
+    return own.is_object() && own["sym"].is_set() && !own["sym"].is_truthy();
+  };
+  return settings["sym"].is_truthy() &&
+         (!overrides.is_set() || std::ranges::none_of(overrides.members(), is_asymmetric));
+}
+
 void read_int4(QuantizationConfig& config, const Json& settings, std::string_view method) {
   const bool is_gptq = method == "gptq";
   if (is_gptq || settings["bits"].is_set()) require_bits(settings["bits"], 4, method);
@@ -120,6 +130,7 @@ void read_int4(QuantizationConfig& config, const Json& settings, std::string_vie
   if (is_gptq) {
     const Json format = settings["checkpoint_format"].otherwise(settings["format"]);
     scheme.zeros_less_one = choice_of(format, {"gptq", "gptq_v2"}) == "gptq";
+    scheme.symmetric = is_all_symmetric(settings);
     scheme.reordered = settings["desc_act"].is_truthy() && !settings["static_groups"].is_truthy();
   } else {
     for (const char* key : {"version", "checkpoint_format", "format"}) choice_of(settings[key], {"gemm"});

@@ -31,6 +31,7 @@ struct Scheme {
   std::int64_t block_columns = kWholeAxis;
   bool needs_zeros = false;     // where the packing may leave them out
   bool zeros_less_one = false;  // GPTQ's first format
+  bool symmetric = false;       // of GPTQ: every zero point is the middle code
   bool reordered = false;       // act-order: a block's columns are not neighbours
 
   [[nodiscard]] WeightFormat format() const;

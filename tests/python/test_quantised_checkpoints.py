@@ -179,6 +179,23 @@ def test_what_makers_add_changes_no_bit(plain, tmp_path):
         assert logits(folder) == before
 
 
+def test_a_symmetric_gptq_file_matches_whichever_format_it_claims(plain, tmp_path):
+    folders = quantise(plain, tmp_path, Gptq(symmetric=True, format="gptq_v2"))
+    with edit_json(folders[0]) as config:
+        config["quantization_config"]["checkpoint_format"] = "gptq"
+    assert_matches(folders, "cpu", "float32")
+
+
+def test_zero_points_that_belie_the_config_are_refused(plain, tmp_path):
+    folders = quantise(plain, tmp_path, Gptq(), f"{UP}.weight")
+    with edit_json(folders[0]) as config:
+        config["quantization_config"]["sym"] = True
+    assert_refused(folders[0], "has other zero points", devices=["cpu"])
+    with edit_json(folders[0]) as config:
+        config["quantization_config"]["dynamic"] = {".*up_proj": {"sym": False}}
+    assert_matches(folders, "cpu", "float32")
+
+
 def test_verify_has_transformers_dequantise_mxfp4(tmp_path, capsys):
     folder, _ = quantised_mixture(tmp_path, "mxfp4")
     assert main(["verify", str(folder), "--device", "cpu", "--dtype", "float32", "--json"]) == 0

@@ -280,7 +280,8 @@ void meet_at_barrier(int barrier, int threads) {
   yield();
 }
 
-// It reads as early as it may. Until it lands, its destination holds neither the old bytes nor the new.
+// It reads as early as it may, and lands at once or as late as it may. Until then, its destination holds
+// neither the old bytes nor the new.
 void start_copy(char* to, const char* from, int bytes, unsigned piece) {
   if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % piece != 0)
     fault("a copy is misaligned");
@@ -289,6 +290,9 @@ void start_copy(char* to, const char* from, int bytes, unsigned piece) {
   Copy& copy = machine.fiber->copies.emplace_back(Copy{to, {}, piece, machine.fiber->groups});
   std::memcpy(copy.bytes.data(), from, bytes);
   std::memset(to, kPoison, piece);
+  if (!one_in(4)) return;
+  std::memcpy(to, copy.bytes.data(), piece);
+  machine.fiber->copies.pop_back();
 }
 
 void group_copies() { ++machine.fiber->groups; }
