@@ -1,5 +1,6 @@
-// A matmul task, on tensor cores at every width. The tokens are an mma's 16 rows and a tile's rows are its 8
-// columns. The warps split the depth, so their sums meet in shared memory once for each group of tiles.
+// A matmul task, on tensor cores at every width. As a rule, the tokens are an mma's 16 rows and a tile's rows
+// are its 8 columns. The warps split the depth, so their sums meet in shared memory once for each group of
+// tiles.
 #pragma once
 
 #include "formats/blocks.cuh"
@@ -18,6 +19,8 @@ class MatmulTask {
   static constexpr int kMostTiles = ceil_div(Body::kMostColumns, kTileColumns);
   static constexpr int kTiles = lesser(kMostTiles, kGroupTiles);  // in a group
   static constexpr int kSlotTiles = Format::kSpan.slot_tiles();
+  static constexpr int kMmaTiles = Input::kIsInColumns ? 2 : 1;
+  static constexpr int kMmaSets = ceil_div(kTiles, kMmaTiles);  // in a group
 
   // If the sums need not overwrite the input, it is staged once for all groups.
   static constexpr int kInputFloats = Input::kRows * sizeof(WarpScratch::narrow[0]) / 4;
@@ -34,12 +37,13 @@ class MatmulTask {
   static constexpr int kTilePairs = kTileColumns / 2;
   static constexpr int kRounds = ceil_div(kTiles * kWidth * kTilePairs, kTaskThreads);
 
+  // Of the tiles that an mma takes together, which are a set.
   struct Weights {
-    uint4 blocks[kWarpBlocks];
+    uint4 blocks[kMmaTiles * kWarpBlocks];
   };
 
   struct Sums {
-    float of[kTiles][4] = {};
+    float of[kMmaSets][4] = {};
   };
 
  public:
@@ -58,13 +62,13 @@ class MatmulTask {
  private:
   __device__ __forceinline__ void run_held() {
     const int tiles = tiles_from(task_.begin);
-    Weights weights[Input::kChunks][kTiles] = {};
+    Weights weights[Input::kChunks][kMmaSets] = {};
 #pragma unroll
     for (int chunk = 0; chunk < Input::kChunks; ++chunk)
 #pragma unroll
       for (int first = 0; first < kTiles; first += kSlotTiles)
         if (first == 0 || first < tiles)
-          take_slot(chunk, first, [&](int tile, const Weights& own) { weights[chunk][tile] = own; });
+          take_slot(chunk, first, [&](int set, const Weights& own) { weights[chunk][set] = own; });
     input_.take_early_stats();
     input_.stage(0, false);
     task_.note_inputs_ready();
@@ -73,7 +77,7 @@ class MatmulTask {
     for (int chunk = 0; chunk < Input::kChunks; ++chunk) {
       const typename Input::Operands operands = input_.operands(chunk);
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) multiply(sums, tile, operands, weights[chunk][tile]);
+      for (int set = 0; set < kMmaSets; ++set) multiply(sums.of[set], operands, weights[chunk][set]);
     }
     input_.share_late_stats();
     finish(task_.begin, sums);
@@ -109,7 +113,7 @@ class MatmulTask {
     return min(kTiles, ceil_div(task_.end - first, kTileColumns));
   }
 
-  // Calls use(tile, weights) with this warp's blocks of the next slot, whose tiles begin at `first`. What a
+  // Calls use(set, weights) with this warp's blocks of the next slot, whose tiles begin at `first`. What a
   // short chunk lacks is zero, as it is in the input. Tiles past the task's last hold anything.
   template <class Use>
   __device__ __forceinline__ void take_slot(int chunk, int first, Use use) {
@@ -125,21 +129,30 @@ class MatmulTask {
     if constexpr (kMeets) sync_task_threads();
     ring_.release(words_read);
 #pragma unroll
-    for (int tile = 0; tile < kSlotTiles; ++tile) {
+    for (int tile = 0; tile < kSlotTiles; tile += kMmaTiles) {
       Weights weights;
 #pragma unroll
-      for (int i = 0; i < kWarpBlocks; ++i) weights.blocks[i] = Format::widen(blocks[tile * kWarpBlocks + i]);
-      if (first + tile < kTiles) use(first + tile, weights);
+      for (int i = 0; i < kMmaTiles * kWarpBlocks; ++i)
+        weights.blocks[i] = Format::widen(blocks[tile * kWarpBlocks + i]);
+      if (first + tile < kTiles) use((first + tile) / kMmaTiles, weights);
     }
   }
 
-  __device__ static void multiply(Sums& sums, int tile, const typename Input::Operands& operands,
+  __device__ static void multiply(float (&sums)[4], const typename Input::Operands& operands,
                                   const Weights& weights) {
+    using T = typename Body::AnchorType;
 #pragma unroll
     for (int i = 0; i < kWarpBlocks; ++i) {
       const uint4 block = weights.blocks[i];
-      mma(typename Body::AnchorType{}, sums.of[tile], operands.first[i], {block.x, block.y});
-      mma(typename Body::AnchorType{}, sums.of[tile], operands.second[i], {block.z, block.w});
+      if constexpr (Input::kIsInColumns) {
+        const uint4 lower = weights.blocks[kWarpBlocks + i];
+        const uint4 tokens = operands.first[i];
+        mma(T{}, sums, {block.x, lower.x, block.y, lower.y}, {tokens.x, tokens.y});
+        mma(T{}, sums, {block.z, lower.z, block.w, lower.w}, {tokens.z, tokens.w});
+      } else {
+        mma(T{}, sums, operands.first[i], {block.x, block.y});
+        mma(T{}, sums, operands.second[i], {block.z, block.w});
+      }
     }
   }
 
@@ -152,7 +165,7 @@ class MatmulTask {
       for (int from = 0; from < kTiles; from += kSlotTiles) {
         if (from > 0 && from >= tiles) break;
         take_slot(chunk, from,
-                  [&](int tile, const Weights& weights) { multiply(sums, tile, operands, weights); });
+                  [&](int set, const Weights& weights) { multiply(sums.of[set], operands, weights); });
       }
     }
   }
@@ -192,8 +205,15 @@ class MatmulTask {
     float2* pairs = reinterpret_cast<float2*>(sums_of(task_.thread.warp)) + task_.thread.lane;
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      const auto sum = [&](int from) { return float2{sums.of[tile][from], sums.of[tile][from + 1]}; };
-      if constexpr (kWidth == 1) {
+      const auto sum = [&](int from) {
+        return float2{sums.of[tile / kMmaTiles][from], sums.of[tile / kMmaTiles][from + 1]};
+      };
+      if constexpr (Input::kIsInColumns) {
+        const int token = task_.thread.lane % 4 * 2;
+        float* row = sums_of(task_.thread.warp) + (tile * kWidth + token) * kTileRows + task_.thread.lane / 4;
+        if (token < kWidth) row[0] = sum(tile % 2 * 2).x;
+        if (kWidth > 1) row[kTileRows] = sum(tile % 2 * 2).y;
+      } else if constexpr (kWidth == 1) {
         if (task_.thread.lane < 4) pairs[tile * 4] = sum(0);
       } else if constexpr (kWidth == kDraftWidth) {
         pairs[tile * kLanes] = sum(0);
@@ -237,7 +257,8 @@ class MatmulTask {
 template <int kArms>
 struct Matmul {
   // Decoding gets code of its own, which has no loops over tokens. A draft seldom runs one token alone, so
-  // it gets code for a few instead.
+  // it gets code for a few instead. A format of few bits gets both, since memory does not hide its
+  // instructions.
   template <class Body, class Ring>
   __device__ __forceinline__ static void run(const Task<Body>& task, Ring& ring) {
     constexpr int kFew = Body::kModel == 0 ? 1 : kDraftWidth;
@@ -245,17 +266,20 @@ struct Matmul {
       BatchMatmulTask<Body, kArms, Ring>(task, ring).run();
     } else if (step_width() <= kFew) {
       MatmulTask<Body, kArms, kFew, Ring>(task, ring).run();
+    } else if constexpr (kFew == 1 && MatmulInput<Body, kDraftWidth>::kIsInColumns) {
+      ring =
+          step_width() <= kDraftWidth ? run_many<kDraftWidth>(task, ring) : run_many<kMaxWidth>(task, ring);
     } else {
-      ring = run_many(task, ring);
+      ring = run_many<kMaxWidth>(task, ring);
     }
   }
 
  private:
   // A call costs little beside such a task, and separate functions compile sooner and side by side.
-  template <class Body, class Ring>
+  template <int kWidth, class Body, class Ring>
   __device__ __noinline__ static Ring run_many(Task<Body> task, Ring ring) {
     task.thread = Thread();
-    MatmulTask<Body, kArms, kMaxWidth, Ring>(task, ring).run();
+    MatmulTask<Body, kArms, kWidth, Ring>(task, ring).run();
     return ring;
   }
 };

@@ -37,10 +37,13 @@ class MatmulInput {
   static constexpr int kBatches = ceil_div(kChunks, kMaxWidth / kWidth);
   static constexpr int kBatchChunks = ceil_div(kChunks, kBatches);
   static constexpr int kRows = kBatchChunks * kWidth;
+  // Formats of few bits are bound by instructions. So if they fit, the tokens are an mma's 8 columns, and two
+  // tiles its rows. That takes half the mmas and no moves, and gives the same bits.
+  static constexpr bool kIsInColumns = kWidth <= kDraftWidth && Body::Format::kSpan.slot_tiles() > 1;
 
   // One chunk as mma operands. Lane 4g + q has the eight columns from 8q on of each block, as it has those of
   // the weights: a sum does not care that both are permuted alike. The first four are for one mma, and the
-  // others for the next.
+  // others for the next. In columns, `first` has all eight.
   struct Operands {
     uint4 first[kWarpBlocks];
     uint4 second[kWarpBlocks];
@@ -80,9 +83,9 @@ class MatmulInput {
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
         const uint2 words = rounded(batch, row);
-        unsigned* to = &own().narrow[row][lane / 8][lane / 2 % 4].x + lane % 2;
+        unsigned* to = &own().narrow[row][lane / 8][lane / 2 % 4].x + lane % 2 * (kIsInColumns ? 2 : 1);
         to[0] = words.x;
-        to[2] = words.y;
+        to[kIsInColumns ? 1 : 2] = words.y;
       }
     } else if constexpr (kWidth == kDraftWidth) {
       // In odd blocks, tokens swap with their neighbours, so that writing meets no bank conflict.
@@ -128,7 +131,7 @@ class MatmulInput {
       } else if constexpr (kWidth == kDraftWidth) {
         const uint4 words =
             *reinterpret_cast<const uint4*>(&own().half[chunk_in_batch][i][token ^ i % 2][2 * quad]);
-        operands.first[i] = {words.x, words.z, words.y, words.w};
+        operands.first[i] = kIsInColumns ? words : uint4{words.x, words.z, words.y, words.w};
         operands.second[i] = {words.z, words.x, words.w, words.y};
       } else {
         operands.first[i] = own().wide[token][i][2 * quad + token % 2];
