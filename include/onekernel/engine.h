@@ -22,8 +22,9 @@ enum class Device : std::uint8_t { automatic, cuda, cpu };
 // How matrices that are stored in 16 or 32 bits are kept. Only `lossless` gives the same results as `none`.
 enum class Quantization : std::uint8_t { none, lossless, fp8, int4 };
 
-// The slow parts of starting an engine. A survey reads weights to see how far they compress.
-enum class Phase : std::uint8_t { compile, load, survey };
+// The slow parts of starting an engine. A survey reads weights to see how far they compress. Only
+// tune() has the last, which counts milliseconds of its budget.
+enum class Phase : std::uint8_t { compile, load, survey, tune };
 
 // In place of a draft's folder: tokens are proposed from where the last ones occurred before.
 inline constexpr const char* kNgram = "ngram";
@@ -82,6 +83,9 @@ struct EngineOptions {
   // For the drafts too. fp8 and int4 leave routers as they are, and the output head unless it is asked for.
   Quantization quantization = Quantization::none;
   bool quantize_head = false;
+
+  // Whether the plan is the one that tune() has stored for this model and device, if there is one.
+  bool tuned = true;
 };
 
 struct SamplingParams {

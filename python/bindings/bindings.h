@@ -36,5 +36,6 @@ void bind_cuda(nanobind::module_& m);
 void bind_lift(nanobind::module_& m);
 void bind_plans(const nanobind::module_& m);
 void bind_machine(nanobind::module_& m);
+void bind_tuning(nanobind::module_& m);
 
 }  // namespace onekernel::python

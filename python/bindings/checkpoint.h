@@ -16,6 +16,10 @@ struct Checkpoint : Limits {
     return model.dtype == DType::float32 && float32_becomes != DType::float32 ? narrowed(float32_becomes)
                                                                               : model;
   }
+  // It refers to this.
+  [[nodiscard]] ModelSource source() const {
+    return [this](DType float32_becomes) { return computed_in(float32_becomes); };
+  }
 };
 
 }  // namespace onekernel::python

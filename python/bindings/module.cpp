@@ -96,10 +96,9 @@ void bind_checkpoint(nb::module_& m) {
 // Without the GIL.
 Placement place_checkpoint(const Checkpoint& checkpoint, const EngineOptions& options, const Tuning& tuning,
                            nb::handle peers) {
-  const ModelSource source = [&](DType float32_becomes) { return checkpoint.computed_in(float32_becomes); };
   std::shared_ptr<cuda::RankGroup> group;
   if (const nb::gil_scoped_acquire gil; !peers.is_none()) group = std::make_shared<ProcessGroup>(peers);
-  return place(source, options, tuning, cuda::find_gpu, group);
+  return place(checkpoint.source(), options, tuning, cuda::find_gpu, group);
 }
 
 Explanation explain_checkpoint(const Checkpoint& checkpoint, const std::string& target,
@@ -221,4 +220,6 @@ NB_MODULE(_core, m) {
   python::bind_plans(m.def_submodule("plans"));
   nanobind::module_ machine = m.def_submodule("machine");
   python::bind_machine(machine);
+  nanobind::module_ tuning = m.def_submodule("tuning");
+  python::bind_tuning(tuning);
 }

@@ -27,7 +27,8 @@ void bind_options(nb::module_& m) {
   nb::enum_<Phase>(m, "Phase")
       .value("compile", Phase::compile)
       .value("load", Phase::load)
-      .value("survey", Phase::survey);
+      .value("survey", Phase::survey)
+      .value("tune", Phase::tune);
   nb::enum_<Quantization>(m, "Quantization")
       .value("none", Quantization::none)
       .value("lossless", Quantization::lossless)
@@ -63,6 +64,7 @@ void bind_options(nb::module_& m) {
       .def_rw("tensor_parallel_size", &EngineOptions::tensor_parallel_size)
       .def_rw("quantization", &EngineOptions::quantization)
       .def_rw("quantize_head", &EngineOptions::quantize_head)
+      .def_rw("tuned", &EngineOptions::tuned)
       .def("report_to", [](EngineOptions& options, decltype(EngineOptions::on_progress) on_progress,
                            std::function<void(nb::object)> on_notice) {
         options.on_progress = std::move(on_progress);

@@ -19,15 +19,14 @@ void bind_plans(const nb::module_& m) {
       .def(
           "__init__",
           [](Planned* planned, const Checkpoint& checkpoint, const std::string& target,
-             const EngineOptions& options, std::optional<int> workers, bool reads_weights) {
-            const ModelSource source = [&](DType float32_becomes) {
-              return checkpoint.computed_in(float32_becomes);
-            };
-            new (planned) Planned(
-                plan_to_explain(source, target_to_explain(target, options, workers), options, reads_weights));
+             const EngineOptions& options, std::optional<int> workers, bool reads_weights,
+             const std::optional<std::string>& choices) {
+            new (planned)
+                Planned(plan_to_explain(checkpoint.source(), target_to_explain(target, options, workers),
+                                        options, reads_weights, choices));
           },
           nb::arg("checkpoint"), nb::arg("target"), nb::arg("options"), nb::arg("workers") = nb::none(),
-          nb::arg("reads_weights") = false, WithoutGil())
+          nb::arg("reads_weights") = false, nb::arg("choices") = nb::none(), WithoutGil())
       .def_prop_ro("architecture",
                    [](const Planned& planned) { return planned.placement->model.architecture; })
       .def_prop_ro("dtype", [](const Planned& planned) { return planned.placement->model.dtype; })

@@ -47,6 +47,7 @@ class LLM:
         quantization: How 16-bit matrices are kept: "none", "lossless", which changes no result, "fp8" or
             "int4". A quantised checkpoint needs no option.
         quantize_head: Make the output head "fp8" or "int4" too.
+        tuned: Use the plan that `onekernel tune` has stored for this model and device, if there is one.
     """
 
     __module__ = "onekernel"
@@ -75,6 +76,7 @@ class LLM:
         tensor_parallel_size: int = 1,
         frontend: str = "auto",
         quantize_head: bool = False,
+        tuned: bool = True,
     ) -> None:
         options = Options(
             device=device,
@@ -96,6 +98,7 @@ class LLM:
             tensor_parallel_size=tensor_parallel_size,
             frontend=frontend,
             quantize_head=quantize_head,
+            tuned=tuned,
         )
         self._source = Source(model, options, tokenizer)
         # Read now, so that a damaged file is refused before the slow part, and the folder may then go.

@@ -32,6 +32,7 @@ class Options:
     tensor_parallel_size: int = 1
     frontend: str = "auto"
     quantize_head: bool = False
+    tuned: bool = True
 
     def __post_init__(self) -> None:
         self.to_core()
@@ -89,4 +90,5 @@ class Options:
             kinds = _core.Quantization.__members__
             core.quantization = kinds[_values.choice("quantization", self.quantization, kinds)]
         core.quantize_head = _values.flag("quantize_head", self.quantize_head)
+        core.tuned = _values.flag("tuned", self.tuned)
         return core

@@ -25,8 +25,7 @@ def reporting(options: _core.EngineOptions) -> Iterator[_core.EngineOptions]:
                 compiling = phase == _core.Phase.compile
                 if compiling:
                     _preload_nvrtc()
-                verb = "loading" if phase == _core.Phase.load else "looking through"
-                title = "preparing the kernel" if compiling else f"{verb} {size(total)} of weights"
+                title = _title(phase, total)
                 if sys.stderr is not None and sys.stderr.isatty():
                     update = bars.enter_context(_bar(title, None if compiling else total))
                 else:
@@ -38,6 +37,15 @@ def reporting(options: _core.EngineOptions) -> Iterator[_core.EngineOptions]:
 
         options.report_to(on_progress, lambda line: log.warning("%s", line))
         yield options
+
+
+def _title(phase: _core.Phase, total: int) -> str:
+    return {
+        _core.Phase.compile: "preparing the kernel",
+        _core.Phase.load: f"loading {size(total)} of weights",
+        _core.Phase.survey: f"looking through {size(total)} of weights",
+        _core.Phase.tune: f"searching for up to {total / 1e3:g} s",
+    }[phase]
 
 
 @contextlib.contextmanager

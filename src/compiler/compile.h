@@ -16,6 +16,10 @@ Plan compile(const Graph& graph, const Target& target, std::int64_t pages, const
 // with.
 Plan with_pages(Plan plan, std::int64_t pages, const Tuning& tuning = {});
 
+// The same program and caches with another tuning. Its weights lie where they did. Throws InputError if the
+// tuning does not fit it.
+Plan with_tuning(const Plan& plan, const Tuning& tuning);
+
 // The same plan with trees, and with a plan for each draft. Throws InputError if a draft does not fit it.
 Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const Tuning& tuning = {},
                 Compression compression = {});

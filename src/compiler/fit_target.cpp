@@ -28,7 +28,7 @@ void check_gpu_runs(const Stage& stage, const Body& body) {
 
 }  // namespace
 
-void fit_target(Plan& plan, int least_scratch, int least_slot) {
+void fit_target(Plan& plan, const Tuning& tuning, int least_scratch, int least_slot) {
   const Target& target = plan.target;
   require(target.workers >= 1, "target {} has no workers", target.architecture);
   if (!target.is_gpu()) return;
@@ -43,7 +43,8 @@ void fit_target(Plan& plan, int least_scratch, int least_slot) {
   }
   plan.slot_bytes = slot > 0 ? slot : kSlotBytes;
   const int reserved = plan.scratch_bytes + kControlBytes;
-  plan.ring_slots = std::min((target.shared_bytes - reserved) / plan.slot_bytes, kMaxSlots);
+  const int most = tuning.ring_slots > 0 ? std::clamp(tuning.ring_slots, kLeastSlots, kMaxSlots) : kMaxSlots;
+  plan.ring_slots = std::min((target.shared_bytes - reserved) / plan.slot_bytes, most);
   require(plan.ring_slots >= kLeastSlots,
           "target {} has {} bytes of shared memory a worker, and this plan needs {}", target.architecture,
           target.shared_bytes, reserved + kLeastSlots * plan.slot_bytes);

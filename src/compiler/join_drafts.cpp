@@ -49,7 +49,7 @@ void check_draft(const Plan& plan, const Plan& draft) {
 }
 
 // All take the ring that the one with the most scratch leaves, and the largest slots.
-void share_ring(Plan& plan) {
+void share_ring(Plan& plan, const Tuning& tuning) {
   if (!plan.target.is_gpu()) return;
   int scratch = kTreeScratchBytes;
   int slot = 0;
@@ -63,7 +63,7 @@ void share_ring(Plan& plan) {
     own.has_routes = plan.has_routes;
     own.has_formats = plan.has_formats;
     if (own.has_routes) own.scout_slots = 0;
-    fit_target(own, scratch, slot);
+    fit_target(own, tuning, scratch, slot);
     for (Worker& worker : own.workers)
       for (Load& load : worker.loads) load.queue_depth = std::min(load.queue_depth, own.ring_slots);
     own.batch = {};
@@ -103,7 +103,7 @@ Plan with_trees(Plan plan, TreeRules rules, std::span<const Draft> drafts, const
     rules.ids[rules.drafts++] = limit_on(TokenField::id);
   }
   plan.trees = rules;
-  share_ring(plan);
+  share_ring(plan, tuning);
   require(rules.nodes <= kMaxWidth || plan.batch.exists(),
           "a tree of {} nodes does not fit in a step here, which has {} rows", rules.nodes, kMaxWidth);
   const std::int64_t pages = plan.layout.pages;

@@ -7,13 +7,14 @@
 namespace onekernel {
 
 // Gives the ring the shared memory that the tasks leave, or refuses a target that cannot run them.
-void fit_target(Plan& plan, int least_scratch = kStepEndScratchBytes, int least_slot = 0);
+void fit_target(Plan& plan, const Tuning& tuning, int least_scratch = kStepEndScratchBytes,
+                int least_slot = 0);
 
 // Places every tensor in one allocation, and decides which activations are polled.
 void lay_out(Plan& plan, std::int64_t pages, const Tuning& tuning);
 
 // Cuts each stage into at most one task a worker, and works out the regions of each.
-void tile(Plan& plan);
+void tile(Plan& plan, const Tuning& tuning);
 
 // Makes a task wait for those that write what it reads. Tasks with the same producers share an event, and
 // a wait that another one implies is dropped.

@@ -18,8 +18,9 @@ int queue_depth_of(const Load& load) {
 
 // Likewise. With a ring, these last through a batch's attention. More would crowd its pages out of L2. A
 // scout cannot follow a route.
-int scout_slots_of(const Plan& plan) {
+int scout_slots_of(const Plan& plan, const Tuning& tuning) {
   if (plan.has_routes || !plan.target.has_feeders) return 0;
+  if (plan.ring_slots > 0 && tuning.scout_slots >= 0) return tuning.scout_slots;
   std::int64_t excess = 0;
   for (const Worker& worker : plan.workers)
     for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;
@@ -63,17 +64,20 @@ void schedule(Plan& plan, const Tuning& tuning) {
 
   for (int next = 0; next < count_of(plan.tasks);) {
     std::vector<Load> loads;
-    for (const int stage = plan.tasks[next].stage;
-         next < count_of(plan.tasks) && plan.tasks[next].stage == stage; ++next)
+    for (const int own = plan.tasks[next].stage; next < count_of(plan.tasks) && plan.tasks[next].stage == own;
+         ++next)
       loads.push_back(load_of(plan, next));
     const auto member_of = [&](const Load& load) { return plan.tasks[load.task].team.member; };
-    const bool is_pinned = plan.ring_slots > 0 && plan.program.stages[plan.tasks[next - 1].stage].cache >= 0;
+    const Stage& stage = plan.program.stages[plan.tasks[next - 1].stage];
+    const bool is_pinned = tuning.pins_attention && plan.ring_slots > 0 && stage.cache >= 0;
     if (is_pinned) {
       std::ranges::stable_sort(loads, {}, member_of);
-    } else {
+    } else if (tuning.balances_workers) {
       std::ranges::stable_sort(loads, std::greater{}, cost_of);
     }
-    std::ranges::stable_sort(idlest, {}, [&](int worker) { return streamed[worker]; });
+    if (tuning.balances_workers)
+      std::ranges::stable_sort(idlest, {}, [&](int worker) { return streamed[worker]; });
+    const int depth = choice_for(stage.body, tuning.queue_depths, tuning.queue_depth);
     for (int i = 0; i < count_of(loads); ++i) {
       Load& load = loads[i];
       const int place = load.is_routed ? member_of(load)
@@ -82,12 +86,11 @@ void schedule(Plan& plan, const Tuning& tuning) {
       Worker& worker = plan.workers[place];
       streamed[place] += cost_of(load);
       worker.tasks.push_back(load.task);
-      load.queue_depth =
-          std::min(tuning.queue_depth > 0 ? tuning.queue_depth : queue_depth_of(load), plan.ring_slots);
+      load.queue_depth = std::min(depth > 0 ? depth : queue_depth_of(load), plan.ring_slots);
       if (load.tiles > 0 && plan.ring_slots > 0) worker.loads.push_back(load);
     }
   }
-  plan.scout_slots = scout_slots_of(plan);
+  plan.scout_slots = scout_slots_of(plan, tuning);
 }
 
 }  // namespace onekernel

@@ -25,15 +25,21 @@ void add_reads(const Body& body, const Formula& formula, Interval columns, Cut& 
 // A stage ends with its largest task, so it takes the fewest workers that keep that one as small as it can
 // be. The others are free to fill their rings, and add no polling. But a stage of many units each takes all
 // workers: it lasts so much longer than a ring takes to fill that the others would only sit idle.
-std::vector<Cut> cut_body(const Body& body, const Target& target) {
-  const int workers = target.workers;
+int usual_tasks(std::int64_t units, std::int64_t least_units, int workers) {
+  if (units >= kManyUnits * least_units * workers) return workers;
+  return static_cast<int>(ceil_div(units, std::max(least_units, ceil_div(units, workers))));
+}
+
+std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning) {
+  const Body& body = plan.program.bodies[index];
+  const int workers = plan.target.workers;
   Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
-  const bool has_teams = target.is_gpu() && tiling.team_unit > 0;
+  const bool has_teams = plan.target.is_gpu() && tiling.team_unit > 0;
   if (has_teams) tiling.unit = tiling.team_unit;
+  tiling.most_members = std::min(choice_for(index, tuning.members, workers), tiling.most_members);
   const std::int64_t units = ceil_div(body.epilogue.columns, tiling.unit);
-  const std::int64_t tasks = units >= kManyUnits * tiling.least_units * workers
-                                 ? workers
-                                 : ceil_div(units, std::max(tiling.least_units, ceil_div(units, workers)));
+  const int wanted = choice_for(index, tuning.tasks, usual_tasks(units, tiling.least_units, workers));
+  const std::int64_t tasks = std::min<std::int64_t>({wanted, units, workers});
   const auto boundary = [&](std::int64_t task) {
     return std::min(task * units / tasks * tiling.unit, body.epilogue.columns);
   };
@@ -64,11 +70,11 @@ Task bind_task(const Cut& cut, const Stage& stage, int stage_index) {
 
 }  // namespace
 
-void tile(Plan& plan) {
+void tile(Plan& plan, const Tuning& tuning) {
   const Program& program = plan.program;
   std::vector<std::vector<Cut>> cuts;
   cuts.reserve(program.bodies.size());
-  for (const Body& body : program.bodies) cuts.push_back(cut_body(body, plan.target));
+  for (int body = 0; body < count_of(program.bodies); ++body) cuts.push_back(cut_body(plan, body, tuning));
   for (int stage = 0; stage < count_of(program.stages); ++stage)
     for (const Cut& cut : cuts[program.stages[stage].body])
       for (int member = 0; member < cut.members; ++member)

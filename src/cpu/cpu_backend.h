@@ -9,6 +9,7 @@
 
 #include "ops/cpu/kernels.h"
 #include "runtime/backend.h"
+#include "runtime/kept_memory.h"
 #include "runtime/pack.h"
 
 namespace onekernel::cpu {
@@ -24,6 +25,7 @@ struct Options {
   Capacity capacity;
   // For tests: a rank waits for a random time up to this before it sends anything.
   std::chrono::nanoseconds link_delay{};
+  KeptMemory* kept = nullptr;
 };
 
 // Throws InputError if the weights do not fit in memory.

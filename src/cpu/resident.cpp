@@ -8,34 +8,35 @@
 #include "runtime/rank_weights.h"
 
 namespace onekernel::cpu {
-namespace {
-
-std::int64_t weight_bytes(const Plan& plan) {
-  std::int64_t end = 0;
-  for (int tensor = 0; tensor < count_of(plan.program.tensors); ++tensor) {
-    const Role role = plan.program.tensors[tensor].role;
-    const Buffer& buffer = plan.layout.buffers[tensor];
-    if (role == Role::vector || role == Role::matrix) end = std::max(end, buffer.offset + buffer.bytes);
-  }
-  return end;
-}
-
-}  // namespace
 
 Resident::Resident(const Plan& plan, const WeightSource& weights, const Options& options,
                    const LoadProgress& progress)
-    : plan_(plan), executor_(plan, load(weights, progress), options.instructions, options.link_delay) {}
+    : plan_(plan),
+      executor_(plan, load(weights, options.kept, progress), options.instructions, options.link_delay) {}
 
-std::vector<std::byte*> Resident::load(const WeightSource& weights, const LoadProgress& progress) {
+std::vector<std::byte*> Resident::load(const WeightSource& weights, KeptMemory* kept,
+                                       const LoadProgress& progress) {
+  const std::int64_t weights_end = weight_bytes(plan_);
+  const auto allocate = [&](std::int64_t bytes) {
+    const auto memory = std::make_shared<Memory>(bytes, weights_end);
+    return std::shared_ptr<void>(memory, memory->data());
+  };
+  KeptMemory own;
   std::vector<std::byte*> loaded;
   for (int rank = 0; rank < plan_.target.ranks; ++rank) {
-    std::byte* const memory =
-        loaded.emplace_back(memories_.emplace_back(plan_.layout.bytes, weight_bytes(plan_)).data());
+    KeptMemory::Block& block = (kept != nullptr ? *kept : own).take(rank, plan_.layout.bytes, allocate);
+    memories_.push_back(std::static_pointer_cast<std::byte>(block.data));
+    std::byte* const memory = loaded.emplace_back(memories_.back().get());
+    if (block.has_weights) {
+      std::memset(memory + weights_end, 0, plan_.layout.bytes - weights_end);
+      continue;
+    }
     const auto place = [&](std::int64_t offset, std::span<const std::byte> bytes) {
       std::memcpy(memory + offset, bytes.data(), bytes.size());
     };
     pack_weights(plan_, RankWeights(weights, plan_.shards, rank), place,
                  one_of(progress, rank, plan_.target.ranks));
+    block.has_weights = true;
   }
   return loaded;
 }

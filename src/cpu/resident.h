@@ -1,7 +1,8 @@
 // One model of a plan, with the memory of each rank.
 #pragma once
 
-#include <deque>
+#include <memory>
+#include <vector>
 
 #include "cpu/cpu_backend.h"
 #include "cpu/executor.h"
@@ -16,7 +17,7 @@ class Resident {
            const LoadProgress& progress);
 
   [[nodiscard]] Executor& executor() { return executor_; }
-  [[nodiscard]] const std::byte* memory(int rank) const { return memories_[rank].data(); }
+  [[nodiscard]] const std::byte* memory(int rank) const { return memories_[rank].get(); }
 
   // Of the first rank's activation, as the last step left them.
   [[nodiscard]] std::vector<float> read(int tensor, Interval rows) const;
@@ -28,13 +29,13 @@ class Resident {
   void carry(const Resident& from, int token, int place);
 
  private:
-  std::vector<std::byte*> load(const WeightSource& weights, const LoadProgress& progress);
+  std::vector<std::byte*> load(const WeightSource& weights, KeptMemory* kept, const LoadProgress& progress);
   [[nodiscard]] std::byte* data_of(int tensor, int rank = 0) const {
-    return memories_[rank].data() + plan_.layout.buffers[tensor].offset;
+    return memories_[rank].get() + plan_.layout.buffers[tensor].offset;
   }
 
   const Plan& plan_;
-  std::deque<Memory> memories_;
+  std::vector<std::shared_ptr<std::byte>> memories_;
   Executor executor_;
 };
 

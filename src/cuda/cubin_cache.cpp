@@ -2,14 +2,10 @@
 // the format's version and gives the file its name, so other versions' entries are simply not found.
 #include "cuda/cubin_cache.h"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdlib>
-#include <fstream>
 #include <optional>
 #include <sstream>
 
+#include "base/cache_file.h"
 #include "base/check.h"
 
 namespace onekernel::cuda {
@@ -20,13 +16,6 @@ namespace fs = std::filesystem;
 constexpr int kFormatVersion = 1;
 constexpr std::uintmax_t kLargestEntry = std::uintmax_t{256} << 20;
 
-// FNV-1a. It only has to spread names and catch damage.
-std::string digest(std::string_view bytes) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
-  return fmt::format("{:016x}", hash);
-}
-
 std::string key_of(const Compilation& compilation) {
   std::string key = fmt::format("onekernel cubin {}\nnvrtc {}\n", kFormatVersion, nvrtc_version());
   for (const std::string& flag : compilation.flags) key += flag + "\n";
@@ -36,13 +25,7 @@ std::string key_of(const Compilation& compilation) {
 }
 
 std::optional<Binary> read_entry(const fs::path& path, const std::string& key) {
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  if (error || size > kLargestEntry) return std::nullopt;
-  std::string entry(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(entry.data(), static_cast<std::streamsize>(size)))
-    return std::nullopt;
-
+  const std::string entry = read_cache_file(path, kLargestEntry).value_or("");
   const std::size_t figures = entry.find('\n') + 1;
   if (!entry.starts_with(digest(std::string_view(entry).substr(figures)) + "\n")) return std::nullopt;
   const std::size_t key_at = entry.find('\n', figures) + 1;
@@ -52,28 +35,10 @@ std::optional<Binary> read_entry(const fs::path& path, const std::string& key) {
   return binary;
 }
 
-// Under another name first, so that a reader finds all of an entry or none.
 std::error_code write_entry(const fs::path& path, const std::string& key, const Binary& binary) {
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  if (error) return error;
-  std::string temporary = path.string() + ".XXXXXX";
-  const int file = mkstemp(temporary.data());
-  if (file < 0) return {errno, std::generic_category()};
-  close(file);
-
   const std::string checked =
       fmt::format("{} {}\n", binary.registers, binary.spill_bytes) + key + binary.cubin;
-  std::ofstream out(temporary, std::ios::binary);
-  out << digest(checked) << '\n' << checked;
-  out.close();
-  if (out) {
-    fs::rename(temporary, path, error);
-  } else {
-    error = std::make_error_code(std::errc::io_error);
-  }
-  if (std::error_code ignored; error) fs::remove(temporary, ignored);
-  return error;
+  return write_cache_file(path, digest(checked) + "\n" + checked);
 }
 
 }  // namespace

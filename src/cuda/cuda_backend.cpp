@@ -109,7 +109,8 @@ void check_fit(const Plan& plan, const Options& options) {
       target.runs_on() == gpu.runs_on() && workers <= gpu.workers && target.shared_bytes <= gpu.shared_bytes,
       "the plan is for {} with {} SMs of {} bytes, and the GPU is {} with {} of {}", target.architecture,
       workers, target.shared_bytes, gpu.architecture, gpu.workers, gpu.shared_bytes);
-  check_memory(plan, options.capacity, free_bytes(options.ranks, target.ranks));
+  if (options.kept == nullptr || options.kept->empty())
+    check_memory(plan, options.capacity, free_bytes(options.ranks, target.ranks));
 }
 
 }  // namespace

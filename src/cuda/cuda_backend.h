@@ -9,6 +9,7 @@
 #include "cuda/architectures.h"
 #include "cuda/rank_group.h"
 #include "runtime/backend.h"
+#include "runtime/kept_memory.h"
 #include "runtime/pack.h"
 
 namespace onekernel::cuda {
@@ -57,6 +58,7 @@ struct Options {
   Ranks ranks;
   // For experiments: a task waits this long before each result that it sends to the ranks.
   std::chrono::nanoseconds link_delay{};
+  KeptMemory* kept = nullptr;
 };
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<const Plan> plan, const Kernel& kernel,

@@ -56,7 +56,7 @@ Rank::Rank(int number, const Context& context, const Plan& plan, const Kernel& k
   if (number > 0)
     arguments_.mail.box = new (mapped_.emplace_back(context_, bytes_of<Mailbox>()).data<void>()) Mailbox{};
   if (plan.trees) add_trees(*plan.trees, seats);
-  allocate_memory(seats);
+  allocate_memory(seats, options.kept);
   add_loop(kMaxWidth, kernel.cubin);
   prefill_ = std::make_unique<Prefill>(context_, stream_, plan, map_, arguments_.memory, kernel,
                                        mail.positions, wait_limit_);
@@ -75,8 +75,18 @@ const T* Rank::copy_to_device(const std::vector<T>& items) {
   return copy;
 }
 
+char* Rank::take_kept(KeptMemory& kept, std::int64_t bytes) {
+  kept_ = &kept.take(arguments_.ranks.own, bytes, [&](std::int64_t most) {
+    const auto memory = std::make_shared<DeviceMemory>(context_, most);
+    return std::shared_ptr<void>(memory, memory->data());
+  });
+  char* const memory = static_cast<char*>(kept_->data.get());
+  stream_.fill(memory + weight_bytes(plan_), 0, bytes - weight_bytes(plan_));
+  return memory;
+}
+
 // What rank 0 tells the others follows the plan's memory.
-void Rank::allocate_memory(int seats) {
+void Rank::allocate_memory(int seats, KeptMemory* kept) {
   std::int64_t end = map_.bytes();
   const auto append = [&](std::int64_t bytes) {
     return std::exchange(end, end + round_up(bytes, device::kOffsetUnit));
@@ -86,7 +96,7 @@ void Rank::allocate_memory(int seats) {
   const std::int64_t counters = append(bytes_of<device::Counter>(most_counters(plan_)));
   const std::int64_t sequences = append(bytes_of<Sequence>(seats));
   const std::int64_t pages = append(bytes_of<int>(arguments_.mail.pages_at(seats)));
-  char* const memory = arguments_.memory = allocate<char>(end);
+  char* const memory = arguments_.memory = kept != nullptr ? take_kept(*kept, end) : allocate<char>(end);
   arguments_.ranks.roll = reinterpret_cast<unsigned long long*>(memory + roll);
   arguments_.trees.branches = reinterpret_cast<Branches*>(memory + branches);
   arguments_.counters = reinterpret_cast<device::Counter*>(memory + counters);
@@ -149,6 +159,7 @@ void Rank::add_loop(int rows, const std::string& cubin) {
 }
 
 void Rank::load(const Weights& weights, const LoadProgress& progress) {
+  if (kept_ != nullptr && kept_->has_weights) return synchronize();
   for (int model = 0; model < plan_.models(); ++model) {
     const auto sink = [&](std::int64_t offset, std::span<const std::byte> bytes) {
       const auto entered = context_.enter();
@@ -159,6 +170,7 @@ void Rank::load(const Weights& weights, const LoadProgress& progress) {
     pack_weights(own, RankWeights(weights.of(model), own.shards, arguments_.ranks.own), sink, progress);
   }
   synchronize();
+  if (kept_ != nullptr) kept_->has_weights = true;
 }
 
 void Rank::connect(std::span<char* const> memories) {

@@ -65,7 +65,8 @@ class Rank {
   template <class T>
   const T* copy_to_device(const std::vector<T>& items);
 
-  void allocate_memory(int seats);
+  void allocate_memory(int seats, KeptMemory* kept);
+  char* take_kept(KeptMemory& kept, std::int64_t bytes);
   void add_trees(const TreeRules& rules, int seats);
   void add_loop(int rows, const std::string& cubin);
   [[nodiscard]] device::Rowset output_of(int model, int rows, const char* name) const;
@@ -78,6 +79,7 @@ class Rank {
   Stream stream_;
   std::vector<MappedMemory> mapped_;
   std::vector<DeviceMemory> allocations_;
+  KeptMemory::Block* kept_ = nullptr;
   std::map<int, Loop> loops_;  // by their rows
   int marked_for_ = 0;         // the rows of the loop whose exchange the workspace holds
   std::unique_ptr<Prefill> prefill_;

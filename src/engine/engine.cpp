@@ -55,6 +55,15 @@ std::unique_ptr<Backend> make_backend(const Placement& placement, const EngineOp
                            progress_of(options));
 }
 
+// Each process has read the cache for itself, and an entry may have changed meanwhile.
+void agree_on_tuning(const Placement& placement) {
+  if (!placement.ranks.group) return;
+  const std::string own = choices_of(placement.tuning);
+  for (const std::string& other : placement.ranks.group->all_gather(own))
+    require(other == own, "the ranks have found different tunings ({:?} and {:?}): start them again", own,
+            other);
+}
+
 // Gives the plan the pages that each rank has room for.
 PoolSize fit_pool(Placement& placement, const EngineOptions& options) {
   const Target& target = placement.plan->target;
@@ -69,13 +78,25 @@ PoolSize fit_pool(Placement& placement, const EngineOptions& options) {
 
 }  // namespace
 
+EngineInfo info_of(const Placement& placement) {
+  return {.architecture = placement.model.architecture,
+          .device = placement.plan->target.is_gpu() ? Device::cuda : Device::cpu,
+          .device_name = placement.device_name,
+          .workers = placement.plan->target.workers,
+          .dtype = placement.model.dtype,
+          .vocab_size = placement.limits.vocab_size,
+          .max_model_len = placement.limits.max_model_len};
+}
+
 void EngineInternals::follow(Placement placement, const EngineOptions& options) {
+  agree_on_tuning(placement);
   fit_pool(placement, options);
   cuda::follow(*placement.plan, kernel_for(*placement.plan, options), weights_of(placement),
                gpu_options(placement), progress_of(options));
 }
 
 Engine EngineInternals::start(Placement placement, const EngineOptions& options) {
+  agree_on_tuning(placement);
   const PoolSize pool = fit_pool(placement, options);
   Engine engine = start(placement, options, make_backend(placement, options), pool);
   // Last, so that a refusal is not preceded by news of a device that never ran.
@@ -87,20 +108,15 @@ Engine EngineInternals::start(Placement placement, const EngineOptions& options)
 Engine EngineInternals::start(const Placement& placement, const EngineOptions& options,
                               std::unique_ptr<Backend> backend, PoolSize pool) {
   return Engine(std::make_shared<Engine::State>(
-      Engine::State{.info = {.architecture = placement.model.architecture,
-                             .device = placement.plan->target.is_gpu() ? Device::cuda : Device::cpu,
-                             .device_name = placement.device_name,
-                             .workers = placement.plan->target.workers,
-                             .dtype = placement.model.dtype,
-                             .vocab_size = placement.limits.vocab_size,
-                             .max_model_len = placement.limits.max_model_len},
+      Engine::State{.info = info_of(placement),
                     .limits = placement.limits,
                     .plan = placement.plan,
                     .caches_prefixes = options.enable_prefix_caching,
                     .drafting = !placement.plan->trees       ? Drafting::never
                                 : options.speculation.adapts ? Drafting::adaptive
                                                              : Drafting::always,
-                    .runner = Runner::start(std::move(backend), placement.limits.max_num_seqs, pool)}));
+                    .runner = Runner::start(std::move(backend), placement.limits.max_num_seqs, pool),
+                    .tuning = choices_of(placement.tuning)}));
 }
 
 Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options)

@@ -3,6 +3,7 @@
 
 #include "base/check.h"
 #include "engine/host.h"
+#include "engine/stored_tuning.h"
 
 namespace onekernel {
 namespace {
@@ -11,6 +12,16 @@ constexpr int kMostExplainedWorkers = 1024;
 
 Explanation explain_source(const ModelSource& source, const std::string& name, const EngineOptions& options) {
   return explain(plan_to_explain(source, target_to_explain(name, options), options), options);
+}
+
+void retune_as_traced(Placement& placement, const std::string& choices) {
+  try {
+    retune(placement, choices);
+  } catch (const InputError& error) {
+    fail<InputError>(
+        "the trace's tuning is of another plan ({}): give the model and the options that it was made with",
+        error.what());
+  }
 }
 
 }  // namespace
@@ -28,13 +39,15 @@ Target target_to_explain(const std::string& name, const EngineOptions& options, 
 }
 
 Planned plan_to_explain(const ModelSource& source, const Target& target, EngineOptions options,
-                        bool reads_weights) {
+                        bool reads_weights, const std::optional<std::string>& choices) {
   options.speculation.random_weights = true;
   Model model = source(target.is_gpu() ? DType::float16 : DType::float32);
   const Stopwatch clock;
-  auto placement =
-      std::make_shared<const Placement>(place_on(target, std::move(model), options, {}, reads_weights));
-  return {std::move(placement), clock.seconds()};
+  Placement placement = place_on(target, std::move(model), options, {}, reads_weights);
+  if (!target.is_gpu()) placement.device_name = cpu_name(placement.plan->target);
+  choices ? retune_as_traced(placement, *choices) : use_stored_tuning(placement, options);
+  if (options.on_notice) std::ranges::for_each(placement.notices, options.on_notice);
+  return {std::make_shared<const Placement>(std::move(placement)), clock.seconds()};
 }
 
 Explanation explain(const Planned& planned, const EngineOptions& options) {

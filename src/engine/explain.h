@@ -14,9 +14,10 @@ struct Planned {
   double seconds = 0;  // from the graph to the plan
 };
 
-// Drafts get random weights, and nothing is compiled for a GPU yet. `reads_weights` is as in place_on().
+// Drafts get random weights, and nothing is compiled for a GPU yet. `reads_weights` is as in place_on(). It
+// has the `choices` of a trace, or else the stored tuning: for a GPU, the latest of any with that target.
 Planned plan_to_explain(const ModelSource& source, const Target& target, EngineOptions options,
-                        bool reads_weights = false);
+                        bool reads_weights = false, const std::optional<std::string>& choices = {});
 
 Explanation explain(const Planned& planned, const EngineOptions& options);
 

@@ -16,12 +16,15 @@ struct Engine::State {
   bool caches_prefixes = true;
   Drafting drafting = Drafting::never;
   Runner::Pointer runner;
+  std::string tuning;  // its choices
 
   // These throw InputError.
   [[nodiscard]] int output(const std::string& name) const;  // the tensor of a graph's output
   void check_can_generate() const;
   [[nodiscard]] Job job_for(std::span<const std::int32_t> prompt, const SamplingParams& params) const;
 };
+
+EngineInfo info_of(const Placement& placement);
 
 struct EngineInternals {
   // An engine with a tuning of one's own is start(place(source_of(model, options), options, tuning),

@@ -6,6 +6,7 @@
 #include "cpu/cpu_backend.h"
 #include "engine/drafts.h"
 #include "engine/host.h"
+#include "engine/stored_tuning.h"
 #include "runtime/pack.h"
 
 namespace onekernel {
@@ -93,6 +94,10 @@ Placement place_on(Target target, Model model, const EngineOptions& options, con
           .drafts = std::move(drafts)};
 }
 
+std::string cpu_name(const Target& target) {
+  return cpu::describe_processor() + (target.ranks > 1 ? fmt::format(", as {} ranks", target.ranks) : "");
+}
+
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning,
                 const std::function<cuda::Gpu()>& find_gpu, std::shared_ptr<cuda::RankGroup> group) {
   // What is wrong on any device is refused before the driver is touched.
@@ -115,6 +120,7 @@ Placement place(const ModelSource& source, const EngineOptions& options, const T
       insists |= options.tensor_parallel_size > 1;
       Placement placement = place_on_gpu(source, model, options, tuning, gpu);
       placement.ranks.group = std::move(group);
+      use_stored_tuning(placement, options);
       return placement;
     } catch (const InputError& refusal) {
       if (insists) throw;
@@ -122,13 +128,13 @@ Placement place(const ModelSource& source, const EngineOptions& options, const T
     }
   }
   Placement placement = place_on(cpu_target(threads), std::move(model), options, tuning);
-  placement.device_name = cpu::describe_processor();
   const Target& target = placement.plan->target;
-  if (target.ranks > 1) placement.device_name += fmt::format(", as {} ranks", target.ranks);
+  placement.device_name = cpu_name(target);
   const int used = target.ranks * target.workers;
   if (options.device == Device::automatic)
     placement.notices.push_back(fmt::format("running on the CPU ({}, {} thread{}): {}", placement.device_name,
                                             used, used == 1 ? "" : "s", why_not_gpu));
+  use_stored_tuning(placement, options);
   return placement;
 }
 

@@ -35,7 +35,11 @@ struct Placement {
 Placement place_on(Target target, Model model, const EngineOptions& options, const Tuning& tuning = {},
                    bool reads_weights = true);
 
-// For the device that the options ask for. With a group, this process runs one rank.
+// The device's name, where this machine's CPU is the target.
+std::string cpu_name(const Target& target);
+
+// For the device that the options ask for, with its stored tuning unless `tuning` has choices. With a group,
+// this process runs one rank.
 Placement place(const ModelSource& source, const EngineOptions& options, const Tuning& tuning = {},
                 const std::function<cuda::Gpu()>& find_gpu = cuda::find_gpu,
                 std::shared_ptr<cuda::RankGroup> group = nullptr);

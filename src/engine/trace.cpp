@@ -93,6 +93,7 @@ Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const s
                            {"target", plan.target.architecture},
                            {"workers", plan.workers.size()},
                            {"ranks", plan.target.ranks},
+                           {"tuning", state_->tuning},
                            {"dtype", name_of(info().dtype)},
                            {"events", plan.events.size()},
                            {"dependencies", plan.dependencies},

@@ -93,6 +93,16 @@ std::string to_string(const Plan& plan) {
   return text;
 }
 
+std::int64_t weight_bytes(const Plan& plan) {
+  std::int64_t end = 0;
+  for (int tensor = 0; tensor < count_of(plan.program.tensors); ++tensor) {
+    const Role role = plan.program.tensors[tensor].role;
+    const Buffer& buffer = plan.layout.buffers[tensor];
+    if (role == Role::vector || role == Role::matrix) end = std::max(end, buffer.offset + buffer.bytes);
+  }
+  return end;
+}
+
 std::int64_t memory_bytes(const Plan& plan) {
   std::int64_t bytes = 0;
   for (int model = 0; model < plan.models(); ++model) bytes += plan.model(model).layout.bytes;

@@ -69,6 +69,9 @@ std::string describe_task(const Plan& plan, int task);
 // The tasks, the events, each worker's lists and the layout.
 std::string to_string(const Plan& plan);
 
+// Where the weights of its layout end.
+std::int64_t weight_bytes(const Plan& plan);
+
 // These include the drafts': all memory, and the pages that sequences can get.
 std::int64_t memory_bytes(const Plan& plan);
 std::int64_t cache_bytes(const Plan& plan);

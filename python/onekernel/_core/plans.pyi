@@ -10,6 +10,7 @@ class Planned:
         options: EngineOptions,
         workers: int | None = None,
         reads_weights: bool = False,
+        choices: str | None = None,
     ) -> None: ...
     @property
     def architecture(self) -> str: ...

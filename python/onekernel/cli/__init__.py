@@ -18,6 +18,7 @@ from onekernel.cli._generate import chat, run
 from onekernel.cli._inspect import bench, verify
 from onekernel.cli._serve import serve
 from onekernel.cli._show import explain, trace
+from onekernel.cli._tune import tune
 
 _BAD_INPUT = 2
 _FAILURE = 1
@@ -88,6 +89,6 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for command in (run, chat, serve, verify, bench, explain, trace, doctor):
+    for command in (run, chat, serve, verify, bench, explain, trace, tune, doctor):
         app.command()(with_option_groups(command))
     return app

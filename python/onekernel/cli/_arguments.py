@@ -76,6 +76,7 @@ def _engine_options(
     ] = False,
     tensor_parallel_size: Annotated[int, _engine("The GPUs to divide the model among, up to 8.")] = 1,
     frontend: Annotated[str, _engine("auto, builtin, or torch to capture the model.")] = "auto",
+    tuned: Annotated[bool, _engine("Use the plan that tune has stored, if any.")] = True,
 ) -> Options:
     return Options(**locals())
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from onekernel import _core
+from onekernel._core.tuning import Tuned
 from onekernel._errors import InputError, one_line
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,7 +30,7 @@ def for_terminal(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text.replace("\r", ""))
 
 
-def device_fields(engine: _core.Engine) -> dict[str, object]:
+def device_fields(engine: _core.Engine | Tuned) -> dict[str, object]:
     info = engine.info
     return {
         "device": info.device.name,
@@ -39,7 +40,7 @@ def device_fields(engine: _core.Engine) -> dict[str, object]:
     }
 
 
-def describe_device(engine: _core.Engine) -> str:
+def describe_device(engine: _core.Engine | Tuned) -> str:
     info = engine.info
     return f"{info.device.name} ({info.device_name}) in {info.dtype.name}"
 

@@ -48,7 +48,12 @@ def trace(
         facts = traced.facts
         with reporting(source.core_options()) as core_options:
             planned = Planned(
-                source.checkpoint, facts["target"], core_options, facts["workers"], reads_weights=True
+                source.checkpoint,
+                facts["target"],
+                core_options,
+                facts["workers"],
+                reads_weights=True,
+                choices=facts["tuning"],
             )
         _write_page(html, page.render(one_line(model), planned, traced))
     if as_json:
@@ -86,7 +91,8 @@ def explain(
     reads_weights = traced is not None and options.quantization == "lossless"
     checked = Source(model, options if reads_weights else dataclasses.replace(options, random_weights=True))
     with reporting(checked.core_options()) as core_options:
-        planned = Planned(checked.checkpoint, one_line(target), core_options, workers, reads_weights)
+        choices = None if traced is None else one_line(traced.facts["tuning"])
+        planned = Planned(checked.checkpoint, one_line(target), core_options, workers, reads_weights, choices)
         # Before the slow part, since it may refuse the trace.
         drawn = "" if html is None else page.render(one_line(model), planned, traced)
         found = planned.explain(core_options)

@@ -20,6 +20,7 @@ _FACTS: dict[str, type] = {
     "device_name": str,
     "target": str,
     "dtype": str,
+    "tuning": str,
     "position": int,
     "workers": int,
     "ranks": int,
@@ -102,6 +103,7 @@ def parse_trace(text: str, name: str) -> Trace:
         raise InputError(f"{name} is not a trace of onekernel's: make one with `onekernel trace`")
     if facts["onekernel_trace_version"] != _VERSION or "target" not in facts:
         raise InputError(f"{name} is from another version of onekernel: make the trace again")
+    facts.setdefault("tuning", "")
     try:
         _check_facts(facts)
         return Trace(name, facts, _records(document["traceEvents"]))

@@ -124,7 +124,7 @@ const Subjects& subjects() {
                                .intermediate = 4608,
                                .vocabulary = 20'000,
                                .head_norm = true};
-  constexpr Tuning kCounted{.poll_limit_bytes = 0};
+  const Tuning kCounted{.poll_limit_bytes = 0};
   static const Subjects all{
       .shared_by_three = {attention_graph(kSharedByThree), 3},
       .windowed_alone = {attention_graph(kWindowedAlone), 1, 1},

@@ -24,9 +24,16 @@ MakeBackend on_cpu(cpu::Options options = {}) {
 
 MakeBackend in_random_orders(std::uint64_t seed) { return on_cpu({.shuffle_seed = seed}); }
 
-// Nothing polled, only short rows, or the default.
+// Nothing polled, only short rows, or the default; and any placement, with any tasks for the first bodies.
 Tuning random_tuning(Random& random) {
-  return {.poll_limit_bytes = random.pick<std::int64_t>({0, 200, Tuning{}.poll_limit_bytes})};
+  Tuning tuning{.poll_limit_bytes = random.pick<std::int64_t>({0, 200, Tuning{}.poll_limit_bytes}),
+                .ring_slots = random.pick({0, 2, 5}),
+                .pins_attention = random.one_in(2),
+                .balances_workers = random.one_in(2)};
+  for (int body = 0; body < 8; ++body)
+    for (auto* knob : {&tuning.tasks, &tuning.members, &tuning.queue_depths})
+      if (random.one_in(4)) (*knob)[body] = random.pick({1, 2, 3, 16});
+  return tuning;
 }
 
 TEST(RandomGraphs, CpuPlansMatchTheOracleInRandomLegalOrders) {
