@@ -19,8 +19,6 @@ constexpr int kFirstPosition = 32;
 constexpr int kShortContext = 2 * kFirstPosition;
 // Attention then needs 16 members of a team. A longer one would take more memory, and time to clear it.
 constexpr int kLongContext = 4096;
-// A longer run is steadier, and leaves time for fewer.
-constexpr double kRunSeconds = 0.1;
 constexpr int kLeastSteps = 4;
 constexpr int kMostSteps = 128;
 // The cost model is rough, so it prunes only what it takes to be clearly slower, or too small to matter.
@@ -93,7 +91,8 @@ DeviceTrials::DeviceTrials(const Placement& placement, Settings settings)
 
 void DeviceTrials::choose_scenes(double step_seconds) {
   const double most = std::min(kMostSteps, context_ - kFirstPosition);
-  const auto steps = static_cast<int>(std::clamp<double>(kRunSeconds / step_seconds, kLeastSteps, most));
+  const auto steps =
+      static_cast<int>(std::clamp<double>(settings_.run_seconds / step_seconds, kLeastSteps, most));
   const int rows = usual_.plan->target.is_gpu() ? cuda::most_rows(*usual_.plan, capacity_) : kMaxWidth;
   scenes_ = {
       {Scene::lone, {1, kFirstPosition, steps}},

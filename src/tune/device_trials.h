@@ -17,6 +17,7 @@ class DeviceTrials final : public Trials {
   struct Settings {
     std::function<cuda::Kernel(const Plan&)> build;  // for a GPU, on so many threads at once
     int jobs = 1;
+    double run_seconds = 0;  // that a timed run should take; it has 4 to 128 steps
     // These are called on the search's thread, and may throw to give up: while the default plan is compiled
     // and loaded, and then before each run.
     std::function<void(Phase, std::int64_t done, std::int64_t total)> on_start = [](auto...) {};

@@ -124,16 +124,22 @@ class Search {
     return promising;
   }
 
-  // Losses are measured from the default plan, so that small ones cannot add up.
+  // To the default plan, so that small losses cannot add up. One that a few runs show is timed again.
+  bool loses_in(Scene scene, const Candidate& candidate) {
+    const auto loses = [&](int pairs) {
+      return median_of(gains(usual_, candidate, pairs, scene)) < -kMostLossElsewhere;
+    };
+    return loses(kGuardPairs) && loses(kDuelPairs);
+  }
+
   void challenge(Attempt& attempt) {
     Candidate candidate = std::move(trials_.prepare({with_choices(best_.tuning, attempt.change)}).front());
     decide(attempt, candidate, [&] {
       const Gain gain = duel(best_, candidate);
       attempt.measured_gain = gain.mean;
       if (!wins(gain)) return Verdict::no_faster;
-      for (const Scene scene : {Scene::long_context, Scene::batch})
-        if (median_of(gains(usual_, candidate, kGuardPairs, scene)) < -kMostLossElsewhere)
-          return Verdict::slower_elsewhere;
+      if (loses_in(Scene::long_context, candidate) || loses_in(Scene::batch, candidate))
+        return Verdict::slower_elsewhere;
       return Verdict::kept;
     });
     if (attempt.verdict == Verdict::kept) best_ = std::move(candidate);

@@ -18,6 +18,9 @@ namespace {
 constexpr double kLongestBudgetSeconds = 86'400;
 // NVRTC takes several threads for a kernel.
 constexpr int kCoresAJob = 2;
+// A longer run is steadier, and leaves time for fewer.
+constexpr double kLongestRunSeconds = 0.1;
+constexpr int kRunsABudget = 600;
 
 Placement place_untuned(const ModelSource& source, EngineOptions options) {
   require(options.speculation.drafts.empty(),
@@ -61,6 +64,7 @@ Tuned tune(const ModelSource& source, const EngineOptions& options, double budge
       placement,
       {.build = [folder = entry.parent_path()](const Plan& plan) { return cuda::build_kernel(plan, folder); },
        .jobs = std::max(cpu_threads({}) / kCoresAJob, 1),
+       .run_seconds = std::min(budget_seconds / kRunsABudget, kLongestRunSeconds),
        .on_start = report,
        .on_trial =
            [&](double seconds) {

@@ -38,7 +38,7 @@ def tune(
             return
         found = tuning.tune(source.checkpoint, core_options, budget)
     if any(attempt.verdict == tuning.Verdict.untried for attempt in found.attempts):
-        log.warning("the budget ran out before the search ended: give a larger --budget to go on")
+        log.warning("there was no time to try every candidate: give a larger --budget")
     if as_json:
         print_json(_fields(found))
     else:

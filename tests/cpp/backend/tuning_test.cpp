@@ -48,6 +48,10 @@ class Candidates : public OnBackend {
     const auto& weights = dynamic_cast<const CountedWeights&>(*placement.model.weights);
     const int reads = weights.reads;
     const Candidate& usual = trials.usual();
+    EXPECT_THAT(trials.attempts_from(usual),
+                ::testing::AllOf(::testing::Each(::testing::Field(&Attempt::fault, "")),
+                                 ::testing::Contains(::testing::Field(
+                                     &Attempt::predicted_gain, ::testing::Optional(::testing::Lt(1))))));
     std::vector<Tuning> tunings{usual.tuning};
     for (const Move& move : moves_of(*usual.plan, usual.tuning)) {
       tunings[0] = with_choices(tunings[0], move.change);

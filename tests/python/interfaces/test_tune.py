@@ -122,6 +122,8 @@ sys.exit(main())
     ],
 )
 def test_each_kind_of_candidate_with_a_kernel_of_its_own_compiles(target, choices, tmp_path):
-    source = Source(PRESETS["Qwen3-0.6B"].write(tmp_path), Options(random_weights=True))
+    # With a KV cache that is sized, the batch kernel is compiled too.
+    sized = Options(random_weights=True, max_model_len=4096, kv_cache_tokens=4096)
+    source = Source(PRESETS["Qwen3-0.6B"].write(tmp_path), sized)
     options = source.core_options()
     assert Planned(source.checkpoint, target, options, choices=choices).explain(options).registers > 0
