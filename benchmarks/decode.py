@@ -133,6 +133,7 @@ def main() -> int:
             folder = ALL_PRESETS[name].write(Path(scratch) / name)
             options = [
                 "--random-weights",
+                "--no-tuned",
                 "--json",
                 "--device",
                 arguments.device,

@@ -112,6 +112,7 @@ def main() -> None:
             folder,
             device=arguments.device,
             random_weights=True,
+            tuned=False,
             max_model_len=max(lengths.values()),
             kv_cache_tokens=max(case.batch * lengths[name] for name, case in cases.items()),
         )

@@ -52,6 +52,7 @@ def time_subject(subject: Subject, device: str) -> Row:
         "max_model_len": length,
         "kv_cache_tokens": BATCH * length,
         "max_num_seqs": BATCH,
+        "tuned": False,
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = subject.preset.write(Path(scratch))

@@ -28,7 +28,12 @@ def start(preset: Preset, device: str, ranks: int = 1, delay_ns: int = 0) -> _co
     tuning = _core.Tuning()
     tuning.link_delay_ns = delay_ns
     options = Options(
-        device=device, random_weights=True, max_model_len=1024, max_num_seqs=1, tensor_parallel_size=ranks
+        device=device,
+        random_weights=True,
+        tuned=False,
+        max_model_len=1024,
+        max_num_seqs=1,
+        tensor_parallel_size=ranks,
     )
     with tempfile.TemporaryDirectory() as scratch:
         return Source(preset.write(Path(scratch)), options).start(tuning)
