@@ -4,7 +4,7 @@
 
 namespace onekernel {
 
-constinit const std::array<float, 256> kFp8Levels = [] {
+constinit const std::array<float, 256> kFp8Levels = []() noexcept {
   std::array<float, 256> levels{};
   for (int code = 0; code < 128; ++code) {
     const int exponent = code >> 3;

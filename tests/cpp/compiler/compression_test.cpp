@@ -119,6 +119,7 @@ TEST(Compression, LosslessMatricesShareTheRoomThatMakesThemSmallestAndTheRestSta
     const Plan plan = compressed(graph, {{Coding::lossless}, false, survey, &weights});
     pack_weights(plan, weights, [](std::int64_t, std::span<const std::byte>) {});
     std::vector<int> found;
+    found.reserve(plan.program.stages.size());
     for (const Stage& stage : plan.program.stages)
       found.push_back(plan.program.bodies[stage.body].packing.patches);
     return found;
