@@ -8,8 +8,8 @@ from onekernel.cli import main
 from presets import OTHER_PRESETS, PRESETS
 
 BUILT_IN = PRESETS | OTHER_PRESETS
-# Each takes half a minute to compile. These have the largest tasks of each kind.
-QUICK = {"Qwen3-8B", "Gemma-2-2B", "Qwen3-30B-A3B"}
+# Each takes half a minute to compile. These are a dense model and a mixture.
+QUICK = {"Qwen3-8B", "Qwen3-30B-A3B"}
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,14 @@ def ids_for(folder):
     return random_ids(40, json.loads((folder / "config.json").read_text())["vocab_size"])
 
 
-@pytest.mark.parametrize(("device", "dtype"), EVERY_MODE)
+# The oracle takes half a minute in float16 on many CPUs.
+MODES = [
+    pytest.param(*mode.values, marks=pytest.mark.slow) if mode.values == ("cpu", "float16") else mode
+    for mode in EVERY_MODE
+]
+
+
+@pytest.mark.parametrize(("device", "dtype"), MODES)
 @pytest.mark.parametrize("model", ["real_model", "real_gpt2"])
 def test_trained_weights_meet_the_accuracy_rule(request, device, dtype, model):
     folder = request.getfixturevalue(model)

@@ -68,7 +68,8 @@ def test_other_families_get_few_stages(name, in_a_layer, tmp_path):
     assert len(stages) == 6 + 2 * in_a_layer
 
 
-@pytest.mark.parametrize("name", ["Pythia-1.4B", pytest.param("OLMo-2-7B", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Pythia-1.4B", "OLMo-2-7B"])
 def test_their_kernels_have_no_spills(name, tmp_path, capsys):
     assert main(["explain", str(two_layers(name, tmp_path)), "--target", "sm_90", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)

@@ -40,6 +40,7 @@ def test_explain_shows_each_form_of_the_model(cli, config_only, what, words):
     assert words in cli("explain", config_only, "--target", "cpu", "--show", what).out
 
 
+@pytest.mark.slow
 def test_two_processes_leave_one_entry_a_kernel_and_a_damaged_one_is_rebuilt(cli, config_only, empty_cache):
     processes = [start_python("-m", "onekernel", "explain", config_only, "--json") for _ in range(2)]
     outcomes = [finish(process) for process in processes]
@@ -58,6 +59,7 @@ def test_two_processes_leave_one_entry_a_kernel_and_a_damaged_one_is_rebuilt(cli
         assert cli("explain", config_only, "--json").json()["from_cache"]
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_done_without(cli, config_only, empty_cache):
     empty_cache.touch()
     outcome = cli("explain", config_only, "--json")

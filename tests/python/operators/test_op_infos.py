@@ -106,6 +106,7 @@ def test_the_gradient_of_one_sample(name, device):
     assert check_backward(name, device) is not None
 
 
+@pytest.mark.slow
 def test_every_lowering_is_reached_by_a_sample():
     modules = [trace_cache_write("index_copy")[0], export_block()[0]]
     reached = set().union(
