@@ -31,11 +31,12 @@ class LoadCursor {
 
   // Past the last tile, a slot gets only what its barrier needs to see a copy.
   __device__ void copy(const Arguments& arguments, const Ring& to) const {
-    if constexpr (!kIsBatch)
+    if constexpr (!kIsBatch) {
 #pragma unroll 1
       for (unsigned i = 1; i < tiles(); ++i)
         add_bulk_copy(to.data() + i * part_bytes() / sizeof(uint4), address(arguments, i), bytes(),
                       control().full[to.slot], streaming_policy());
+    }
 #pragma unroll
     for (unsigned i = 0; i < Ring::kTiles; ++i) {
       const bool exists = i == 0 || tile_ + i < load_.tiles;
