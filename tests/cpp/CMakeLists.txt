@@ -34,7 +34,7 @@ endfunction()
 # Sanitizers do not see into emulated kernels or NVRTC, and the token loop's tests reach all of the host's side. Tests
 # of distributions run the same code many times.
 set(backend_sanitized_filter
-  --gtest_filter=TokenLoop.*:Watchdog.AWait*:*/Cpu-Sampler.Draws*:*.MultiStepSampling*:WithTrees.AnyMix*)
+  --gtest_filter=TokenLoop.*:Watchdog.*:*/Cpu-Sampler.Draws*:*.MultiStepSampling*:WithTrees.AnyMix*)
 set(tensor_gpu_sanitized_filter --gtest_filter=-TensorKernel.Multiplies*:TensorSource.Of*)
 set(cuda_sanitized_filter --gtest_filter=-Source.OfRandomGraphsCompiles)
 if(ONEKERNEL_SANITIZE)
