@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "base/statistics.h"
 #include "engine/expert_bytes.h"
 #include "engine/internals.h"
 
@@ -20,9 +21,10 @@ struct Run {
   std::vector<std::vector<std::int32_t>> sequences;  // of a batch: the tokens that went through its steps
 };
 
-double median(std::vector<Run> runs, double Run::* seconds) {
-  std::ranges::sort(runs, {}, seconds);
-  return runs[runs.size() / 2].*seconds;
+std::vector<double> each_of(const std::vector<Run>& runs, double Run::* seconds) {
+  std::vector<double> values(runs.size());
+  std::ranges::transform(runs, values.begin(), seconds);
+  return values;
 }
 
 // Runs jobs together, and gives each one's last update, with all its tokens.
@@ -135,9 +137,9 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
   // Before position 0 there is no cache.
   const std::int64_t weights = onekernel::bytes_per_step(state_->plan->program, -1);
   const std::int64_t cache = bytes_per_step(workload.prompt_tokens + (steps - 1) / 2) - weights;
-  Benchmark result{.us_per_step = median(runs, &Run::step_seconds) * 1e6,
+  Benchmark result{.us_per_step = median_of(each_of(runs, &Run::step_seconds)) * 1e6,
                    .bytes_per_step = weights + workload.batch * cache,
-                   .prefill_ms = median(runs, &Run::prefill_seconds) * 1e3,
+                   .prefill_ms = median_of(each_of(runs, &Run::prefill_seconds)) * 1e3,
                    .launches = runs.back().launches,
                    .tokens_per_step = runs.back().tokens_per_step};
   if (const Program& program = state_->plan->program; has_routes(program) && workload.batch > 1)

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "base/statistics.h"
 #include "base/util.h"
-#include "tune/statistics.h"
 
 namespace onekernel {
 namespace {

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <thread>
 
+#include "base/statistics.h"
 #include "engine/host.h"
 #include "engine/internals.h"
-#include "tune/statistics.h"
 
 namespace onekernel {
 namespace {

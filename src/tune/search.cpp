@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/statistics.h"
 #include "base/util.h"
-#include "tune/statistics.h"
 
 namespace onekernel {
 namespace {
