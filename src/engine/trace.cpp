@@ -42,10 +42,8 @@ json events_of(const Plan& plan, const std::vector<TaskTimes>& times, const std:
               {{"task", index}, {"stage", stage}, {"columns", {task.columns.begin, task.columns.end}}}}});
       };
       const TaskTimes& time = times[index];
-      // A task that did not note the moment has none, or an earlier step's.
-      const std::int64_t ready = std::max(time.inputs_ready, time.started);
-      if (ready > time.started) add("wait", "wait", time.started, ready);
-      add("run", stage, ready, time.finished);
+      if (time.ready() > time.started) add("wait", "wait", time.started, time.ready());
+      add("run", stage, time.ready(), time.finished);
     }
   }
   return events;

@@ -1,6 +1,7 @@
 // One greedy sequence that has a back end to itself, for evaluating, tracing and tests.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <stop_token>
@@ -15,6 +16,9 @@ struct TaskTimes {
   std::int64_t started = 0;
   std::int64_t inputs_ready = 0;
   std::int64_t finished = 0;
+
+  // A task that did not note when its inputs were ready has no such moment, or an earlier step's.
+  [[nodiscard]] std::int64_t ready() const { return std::max(inputs_ready, started); }
 };
 
 struct Request {

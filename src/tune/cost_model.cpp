@@ -9,9 +9,6 @@
 namespace onekernel {
 namespace {
 
-// A task that did not note the moment has none, or an earlier step's.
-std::int64_t ready_at(const TaskTimes& times) { return std::max(times.inputs_ready, times.started); }
-
 // Of a body's tasks.
 struct Means {
   double columns = 0;
@@ -26,7 +23,7 @@ std::vector<Means> means_of(const Plan& plan, std::span<const TaskTimes> times) 
     const int count = ++counts[body];
     Means& own = means[body];
     own.columns += (static_cast<double>(plan.tasks[task].columns.size()) - own.columns) / count;
-    own.run += (static_cast<double>(times[task].finished - ready_at(times[task])) - own.run) / count;
+    own.run += (static_cast<double>(times[task].finished - times[task].ready()) - own.run) / count;
   }
   return means;
 }
@@ -74,7 +71,7 @@ std::map<HandOff, double> fit_hand_offs(const Plan& plan, std::span<const TaskTi
     const int last = std::ranges::max(plan.tasks[task].waits, {}, [&](int wait) { return events.of(wait); });
     if (events.of(last) <= static_cast<double>(times[task].started - origin)) continue;
     // Polled data arrives before its producer notes that it has finished.
-    all.push_back(std::max(static_cast<double>(ready_at(times[task]) - origin) - events.of(last), 0.0));
+    all.push_back(std::max(static_cast<double>(times[task].ready() - origin) - events.of(last), 0.0));
     delays[plan.events[last].hand_off].push_back(all.back());
   }
   std::map<HandOff, double> costs;
