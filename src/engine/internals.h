@@ -38,8 +38,4 @@ struct EngineInternals {
                       std::unique_ptr<Backend> backend, PoolSize pool);
 };
 
-// A launch that only reads `ids`. It refers to them and to the pages.
-Launch reading(std::span<const std::int32_t> ids, std::int64_t first_position, std::span<const int> pages,
-               const std::stop_token& stop);
-
 }  // namespace onekernel

@@ -7,6 +7,17 @@
 
 namespace onekernel {
 
+Launch reading(std::span<const std::int32_t> ids, std::int64_t first_position, std::span<const int> pages,
+               const std::stop_token& stop) {
+  return {.request = {.prompt = ids.data(),
+                      .prompt_length = static_cast<int>(ids.size()),
+                      .first_position = static_cast<int>(first_position),
+                      .prompt_width = kMaxWidth,
+                      .new_tokens = 0,
+                      .pages = pages.data()},
+          .stop = stop};
+}
+
 void Backend::run(const Launch& launch) {
   const Request& request = launch.request;
   ensure(request.unread == 0 || (request.prompt_width == request.prompt_length && request.new_tokens == 0),

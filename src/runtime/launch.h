@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <stop_token>
 #include <vector>
 
@@ -43,5 +44,9 @@ struct Launch {
   // If set, gets the times of each task in the last step.
   std::vector<TaskTimes>* trace = nullptr;
 };
+
+// A launch that only reads `ids`. It refers to them and to the pages.
+Launch reading(std::span<const std::int32_t> ids, std::int64_t first_position, std::span<const int> pages,
+               const std::stop_token& stop);
 
 }  // namespace onekernel

@@ -6,7 +6,7 @@
 
 #include "base/statistics.h"
 #include "engine/host.h"
-#include "engine/internals.h"
+#include "onekernel/model.h"
 
 namespace onekernel {
 namespace {
