@@ -85,10 +85,6 @@ void bind_checkpoint(nb::module_& m) {
           nb::arg("ids"), nb::arg("params") = SamplingParams{})
       .def("cache_for",
            [](const Checkpoint& limits, const Workload& workload) { return cache_for(limits, workload); })
-      .def("timing_prompt",
-           [](const Checkpoint& limits, std::int64_t prompt_tokens, std::int64_t new_tokens) {
-             return timing_prompt(limits, prompt_tokens, new_tokens);
-           })
       .def("stop_ids",
            [](const Checkpoint& limits, const SamplingParams& params) { return stop_ids(limits, params); });
 }
