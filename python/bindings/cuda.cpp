@@ -53,7 +53,7 @@ tensor::GpuDevice& device_at(int index) {
 cuda::CachedBinary compile(const std::string& source, const Target& target, const cuda::Notice& notice) {
   {
     const nb::gil_scoped_acquire gil;
-    nb::module_::import_("onekernel._progress").attr("_preload_nvrtc")();
+    nb::module_::import_("onekernel._nvrtc").attr("preload_nvrtc")();
   }
   return cuda::compile_cached(cuda::compilation_for(source, target.runs_on()), cache_dir({}), notice);
 }

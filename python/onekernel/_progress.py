@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from onekernel import _core
+from onekernel._nvrtc import preload_nvrtc
 
 log = logging.getLogger("onekernel")
 
@@ -24,7 +25,7 @@ def reporting(options: _core.EngineOptions) -> Iterator[_core.EngineOptions]:
                 bars.close()
                 compiling = phase == _core.Phase.compile
                 if compiling:
-                    _preload_nvrtc()
+                    preload_nvrtc()
                 title = _title(phase, total)
                 if sys.stderr is not None and sys.stderr.isatty():
                     update = bars.enter_context(_bar(title, None if compiling else total))
@@ -71,12 +72,3 @@ def _bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(title, total=total)
         yield lambda done: progress.update(task, completed=done)
-
-
-def _preload_nvrtc() -> None:
-    """Loads NVIDIA's wheel of NVRTC, so that the core finds it by name. The core reports it if it can't."""
-    with contextlib.suppress(ImportError):
-        from cuda import pathfinder
-
-        with contextlib.suppress(pathfinder.DynamicLibNotFoundError):
-            pathfinder.load_nvidia_dynamic_lib("nvrtc")

@@ -12,7 +12,8 @@ from typing import Any
 from onekernel import _core
 from onekernel._core import machine
 from onekernel._errors import Error, one_line
-from onekernel._progress import _preload_nvrtc, size
+from onekernel._nvrtc import preload_nvrtc
+from onekernel._progress import size
 from onekernel.cli._arguments import AsJson
 from onekernel.cli._output import print_json, print_table
 
@@ -114,7 +115,7 @@ def _gpu(index: int) -> Facts:
 
 
 def _nvrtc() -> Facts:
-    _preload_nvrtc()
+    preload_nvrtc()
     version = machine.nvrtc_version()
     path = _loaded("libnvrtc.so")
     return {"version": version, "path": path and _private(path)}
