@@ -13,12 +13,13 @@ from onekernel import _core
 from onekernel._errors import Error, InputError, one_line
 from onekernel._progress import log
 from onekernel.cli._arguments import with_option_groups
+from onekernel.cli._bench import bench
 from onekernel.cli._doctor import doctor
 from onekernel.cli._generate import chat, run
-from onekernel.cli._inspect import bench, verify
 from onekernel.cli._serve import serve
 from onekernel.cli._show import explain, trace
 from onekernel.cli._tune import tune
+from onekernel.cli._verify import verify
 
 _BAD_INPUT = 2
 _FAILURE = 1

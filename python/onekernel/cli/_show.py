@@ -14,7 +14,7 @@ from onekernel._options import Options
 from onekernel._progress import log, reporting
 from onekernel._source import Source
 from onekernel.cli._arguments import AsJson, Model
-from onekernel.cli._inspect import NewTokens, PromptTokens, start_for_timing, workload_of
+from onekernel.cli._bench import NewTokens, PromptTokens, start_for_timing, workload_of
 from onekernel.cli._output import check_writable, device_fields, print_json, print_table
 
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page to this file.")]
