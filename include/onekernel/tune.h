@@ -35,7 +35,7 @@ struct Attempt {
 
 struct Tuned {
   EngineInfo info;
-  std::filesystem::path entry;  // which exists only if there are choices
+  std::filesystem::path entry;  // where a winner is stored
   std::string choices;          // the winner's, or none if the default plan won
   double default_us = 0;        // a step of one sequence
   // Of the winner over the default plan, from runs that had no part in choosing it.
@@ -46,8 +46,9 @@ struct Tuned {
 };
 
 // Stores the winner in the cache folder, where later engines find it. If the default plan wins, any earlier
-// winner is removed. The callbacks are called on this thread until it returns, and a failed attempt is a
-// notice. If they throw, or a stop is requested, it throws and stores nothing. The options have no draft.
+// winner is removed, unless `options.tuned` is off and so it was not tried. The callbacks are called on this
+// thread until it returns, and a failed attempt is a notice. If they throw, or a stop is requested, it throws
+// and stores nothing. The options have no draft.
 Tuned tune(const std::filesystem::path& folder, const EngineOptions& options = {},
            double budget_seconds = kUsualBudgetSeconds, const std::stop_token& stop = {});
 Tuned tune(const Model& model, const EngineOptions& options = {}, double budget_seconds = kUsualBudgetSeconds,

@@ -80,7 +80,7 @@ Tuned tune(const ModelSource& source, const EngineOptions& options, double budge
                                 attempt.fault));
   if (!found.choices.empty()) {
     store_tuning(entry, placement.device_name, with_choices({}, found.choices));
-  } else if (remove_tuning(entry)) {
+  } else if (options.tuned && remove_tuning(entry)) {
     tell(options, fmt::format("removed the earlier tuning {}", printable(entry.string())));
   }
   return {.info = info_of(placement),

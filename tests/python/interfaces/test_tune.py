@@ -49,6 +49,12 @@ def test_a_budget_that_runs_out_says_so(cli, tiny):
     assert ("larger --budget" in outcome.err) == ("untried" in outcome.out)
 
 
+def test_a_search_that_ignores_the_entry_and_has_no_winner_keeps_it(cli, tiny, entry):
+    before = entry.read_text()
+    assert cli("tune", tiny, *CPU, "--budget", 1e-6, "--no-tuned", "--json").json()["choices"] == ""
+    assert entry.read_text() == before
+
+
 @pytest.mark.usefixtures("entry")
 def test_an_engine_uses_it_with_a_notice_and_has_the_same_bits(tiny, caplog):
     usual = LLM(tiny, device="cpu", threads=2, tuned=False).logits(range(20))
