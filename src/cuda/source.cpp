@@ -133,7 +133,7 @@ bool has_short_copies(const Plan& plan) {
   const auto has_one = [&](const Load& load) {
     const Tensor& matrix = plan.program.tensors[plan.program.stages[plan.tasks[load.task].stage].matrix];
     const Span span = span_of(matrix.packing, matrix.dtype);
-    const std::int64_t fewest_tiles = load.is_routed ? 1 : (load.tiles - 1) % span.slot_tiles() + 1;
+    const std::int64_t fewest_tiles = load.is_routed ? 1 : (load.tiles - 1) % span.slot_tiles(plan.target.has_feeders) + 1;
     return is_short_copy(fewest_tiles *
                          ((load.tile_bytes - 1) % (std::int64_t{kSlotSpans} * span.bytes()) + 1));
   };

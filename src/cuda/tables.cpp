@@ -153,9 +153,10 @@ class TableMaker {
                                                   : plan_.batch.ring_slots / kBatchFeeders;
     const unsigned routing =
         (load.is_routed ? LoadRecord::kRouted : 0) | (load.opens_route ? LoadRecord::kOpensRoute : 0);
+    const Span span = span_of(tensor.packing, tensor.dtype);
     tables_.loads.push_back(
         {offset_word(offset_of(matrix) + load.offset), static_cast<unsigned>(load.tiles),
-         plan_.has_formats ? TileShape<true>::of(bytes, span_of(tensor.packing, tensor.dtype)).word : bytes,
+         plan_.has_formats ? TileShape<true>::of(bytes, span, plan_.target.has_feeders).word : bytes,
          static_cast<unsigned>(plan_.scout_slots << 16 | depth) | routing});
   }
 

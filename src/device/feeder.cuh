@@ -31,12 +31,10 @@ class LoadCursor {
 
   // Past the last tile, a slot gets only what its barrier needs to see a copy.
   __device__ void copy(const Arguments& arguments, const Ring& to) const {
-    if constexpr (!kIsBatch) {
-#pragma unroll 1
-      for (unsigned i = 1; i < tiles(); ++i)
-        add_bulk_copy(to.data() + i * part_bytes() / sizeof(uint4), address(arguments, i), bytes(),
-                      control().full[to.slot], streaming_policy());
-    }
+    if constexpr (!kIsBatch && Kernel::kHasFormats)
+      return start_bulk_copies<kMostSlotTiles>(tiles(), to.data(), part_bytes(), address(arguments),
+                                               shape().pitch(), bytes(), control().full[to.slot],
+                                               streaming_policy());
 #pragma unroll
     for (unsigned i = 0; i < Ring::kTiles; ++i) {
       const bool exists = i == 0 || tile_ + i < load_.tiles;

@@ -18,7 +18,9 @@ constexpr int kSpanUnit = 32;
 // Tiles begin at multiples of this.
 constexpr int kTileAlignment = 256;
 // A slot takes several tiles up to here. Larger ones would leave the ring too few to pace its copies with.
-constexpr int kMostSlotBytes = 20 << 10;
+// Some GPUs without feeders have less than half the shared memory.
+constexpr int kMostSlotTiles = 4;
+ONEKERNEL_SHARED constexpr int most_slot_bytes(bool has_feeders) { return (has_feeders ? 26 : 20) << 10; }
 
 struct Span {
   int side_bytes = 0;
@@ -39,12 +41,12 @@ struct Span {
   }
   // In the step kernel, a slot has the same columns of so many tiles. That keeps the feeder's rate of slots
   // what it is for plain weights, and gives a warp independent sums.
-  [[nodiscard]] ONEKERNEL_SHARED constexpr int slot_tiles() const {
-    const int fitting = kMostSlotBytes / (kSlotSpans * bytes());
-    return fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1;
+  [[nodiscard]] ONEKERNEL_SHARED constexpr int slot_tiles(bool has_feeders) const {
+    const int fitting = most_slot_bytes(has_feeders) / (kSlotSpans * bytes());
+    return fitting >= kMostSlotTiles ? kMostSlotTiles : fitting >= 2 ? 2 : 1;
   }
-  [[nodiscard]] ONEKERNEL_SHARED constexpr int slot_bytes() const {
-    return slot_tiles() * kSlotSpans * bytes();
+  [[nodiscard]] ONEKERNEL_SHARED constexpr int slot_bytes(bool has_feeders) const {
+    return slot_tiles(has_feeders) * kSlotSpans * bytes();
   }
 };
 

@@ -61,7 +61,7 @@ void verify_load(const Plan& plan, const Load& load, const Anchor& anchor) {
   check(load.is_routed == (experts != nullptr) && load.opens_route == (experts && experts->opens_route),
         "does not follow that task's route");
   const std::int64_t pitch = tensor.tile_pitch();
-  check(span_of(tensor.packing, tensor.dtype).slot_bytes() <= plan.slot_bytes,
+  check(span_of(tensor.packing, tensor.dtype).slot_bytes(plan.target.has_feeders) <= plan.slot_bytes,
         "does not fit the ring's slots");
   check(plan.has_formats || tensor.packing.is_plain(), "is in a format that the feeder does not expect");
   check(rows.begin % kTileRows == 0 && load.tile_bytes == tensor.tile_bytes() &&

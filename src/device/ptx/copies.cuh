@@ -88,15 +88,23 @@ __device__ inline void start_bulk_copy(void* to, const void* from, unsigned byte
       : "memory");
 }
 
-// One more for the phase that the next start_bulk_copy() arrives at. It is no arrival itself.
-__device__ inline void add_bulk_copy(void* to, const void* from, unsigned bytes, Barrier& landed,
-                                     unsigned long long policy) {
-  asm volatile(
-      "mbarrier.expect_tx.relaxed.cta.shared.b64 [%3], %2;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
-      "[%3], %4;" ::"r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(shared_address(&landed)), "l"(policy)
-      : "memory");
+// Likewise for 1 to kMost copies, which begin so many bytes apart and count as one arrival together.
+template <unsigned kMost>
+__device__ __forceinline__ void start_bulk_copies(unsigned count, void* to, unsigned to_pitch, const char* from,
+                                                  unsigned from_pitch, unsigned bytes, Barrier& landed,
+                                                  unsigned long long policy) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&landed)),
+               "r"(count * bytes)
+               : "memory");
+#pragma unroll
+  for (unsigned i = 0; i < kMost; ++i) {
+    if (i > 0 && i >= count) break;
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+        "[%3], %4;" ::"r"(shared_address(to) + i * to_pitch),
+        "l"(from + i * from_pitch), "r"(bytes), "r"(shared_address(&landed)), "l"(policy)
+        : "memory");
+  }
 }
 
 // Starts a copy of one constant word to shared memory, for this thread alone.

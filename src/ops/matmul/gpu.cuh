@@ -18,7 +18,7 @@ class MatmulTask {
   static constexpr int kTileColumns = kTileRows / kArms;
   static constexpr int kMostTiles = ceil_div(Body::kMostColumns, kTileColumns);
   static constexpr int kTiles = lesser(kMostTiles, kGroupTiles);  // in a group
-  static constexpr int kSlotTiles = Format::kSpan.slot_tiles();
+  static constexpr int kSlotTiles = Format::kSpan.slot_tiles(kHasFeeders);
   static constexpr int kMmaTiles = Input::kIsInColumns ? 2 : 1;
   static constexpr int kMmaSets = ceil_div(kTiles, kMmaTiles);  // in a group
 

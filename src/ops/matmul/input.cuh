@@ -39,7 +39,7 @@ class MatmulInput {
   static constexpr int kRows = kBatchChunks * kWidth;
   // Formats of few bits are bound by instructions. So if they fit, the tokens are an mma's 8 columns, and two
   // tiles its rows. That takes half the mmas and no moves, and gives the same bits.
-  static constexpr bool kIsInColumns = kWidth <= kDraftWidth && Body::Format::kSpan.slot_tiles() > 1;
+  static constexpr bool kIsInColumns = kWidth <= kDraftWidth && Body::Format::kSpan.slot_tiles(kHasFeeders) > 1;
 
   // One chunk as mma operands. Lane 4g + q has the eight columns from 8q on of each block, as it has those of
   // the weights: a sum does not care that both are permuted alike. The first four are for one mma, and the

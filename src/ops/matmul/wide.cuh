@@ -11,8 +11,8 @@
 namespace onekernel::device::wide {
 
 constexpr int kPatchTiles = kWidePatchRows / kTileRows;
-// A slot has a line of the input for each token. Then it has room for each tile: for its span's side, and
-// those two blocks.
+// A slot has a line of the input for each token. Then it has room for each tile: for a side, and those two
+// blocks. A side comes only with its span's first line, since one warp cannot start twice the copies in time.
 constexpr int kTileRoom = 2 * Span().block_bytes;
 constexpr int kInputBytes = kWidePatchTokens * kLineBytes;
 static_assert(kInputBytes + kPatchTiles * kTileRoom == kWideSlotBytes);
@@ -63,19 +63,14 @@ __device__ __forceinline__ bool feed_patch(const Arguments& arguments, const cha
     bounded_wait(arguments, [&] { return try_wait(control().empty[slot], ~(slots / kWideSlots) & 1); });
     if (__any_sync(kAllLanes, control().given_up)) return false;
     const int code_bytes = min(left, 2) * span.block_bytes;
-    if (lane == 0)
-      expect_bytes(control().full[slot], input_bytes + kPatchTiles * (span.side_bytes + code_bytes));
+    const int side_bytes = (blocks - left) % kSpanBlocks == 0 ? span.side_bytes : 0;
+    if (lane == 0) expect_bytes(control().full[slot], input_bytes + kPatchTiles * (side_bytes + code_bytes));
     __syncwarp();
-    if (span.side_bytes > 0 && lane < kPatchTiles) {
-      const int block = (blocks - left) % kSpanBlocks;
-      if (block == 0) from += span.side_bytes;
-      start_expected_copy(slot_at(static_cast<int>(slot)) + kInputBytes + lane * kTileRoom,
-                          from - span.codes_at(block), span.side_bytes, control().full[slot]);
-    }
     if (lane <= kPatchTiles)
       start_expected_copy(slot_at(static_cast<int>(slot)) +
-                              (brings_input ? 0 : kInputBytes + lane * kTileRoom + span.side_bytes),
-                          from, brings_input ? input_bytes : code_bytes, control().full[slot]);
+                              (brings_input ? 0 : kInputBytes + lane * kTileRoom + span.side_bytes - side_bytes),
+                          from, brings_input ? input_bytes : side_bytes + code_bytes, control().full[slot]);
+    if (!brings_input) from += side_bytes;
   }
   return true;
 }
@@ -148,6 +143,10 @@ class MatmulTask {
   using Turn = float[kTurnTokens][kSquadRows + 4];
   static_assert(2 * sizeof(Turn) == kWideScratchBytes);
 
+  // Until then, each warp keeps the sides of its two tiles there.
+  static constexpr int kSideBytes = Format::kSpan.side_bytes;
+  static_assert(kSquadWarps * 2 * kTileRoom <= sizeof(Turn));
+
   using Sums = float[kWidePatchTokens / 2];
 
  public:
@@ -156,6 +155,7 @@ class MatmulTask {
 
   // For all task threads: the patch whose slots come next, of the rows from `first_row` on.
   __device__ __forceinline__ void run_patch(const Patches& patches, int patch, int first_row = 0) {
+    if constexpr (kSideBytes > 0) sync_squad(task_.thread.warp / kSquadWarps);
     Sums sums = {};
 #pragma unroll 1
     for (int line = 0; line < kLines; ++line) multiply(sums, line);
@@ -211,24 +211,40 @@ class MatmulTask {
         q % 2 == 0 ? uint2{words.x, other} : uint2{other, words.y};
   }
 
+  [[nodiscard]] __device__ char* kept_side(int tile) const {
+    const int warp = task_.thread.warp;
+    return wide_scratch() + warp / kSquadWarps * sizeof(Turn) + (warp % kSquadWarps * 2 + tile) * kTileRoom;
+  }
+
+  __device__ void keep_sides(const char* rooms) const {
+    constexpr int kPieces = kSideBytes / sizeof(uint4);
+#pragma unroll
+    for (int first = 0; first < 2 * kPieces; first += kLanes)
+      if (const int piece = first + lane_; piece < 2 * kPieces)
+        reinterpret_cast<uint4*>(kept_side(piece / kPieces))[piece % kPieces] =
+            reinterpret_cast<const uint4*>(rooms + piece / kPieces * kTileRoom)[piece % kPieces];
+    __syncwarp();
+  }
+
   // While one squad waits here for its wgmmas and loads the next weights, the other's keep the tensor cores
   // busy.
   __device__ __forceinline__ void multiply(Sums& sums, int line) {
-    constexpr int kSideBytes = Format::kSpan.side_bytes;
     const bool has_second_block = kBlocks % 2 == 0 || line + 1 < kLines;
     const unsigned slot = progress_.slots % kWideSlots;
     bounded_wait(arguments_,
                  [&] { return try_wait(control().full[slot], progress_.slots / kWideSlots & 1); });
     ++progress_.slots;
     const char* input = slot_at(static_cast<int>(slot));
+    const char* rooms = input + kInputBytes + task_.thread.warp * 2 * kTileRoom;
+    if constexpr (kSideBytes > 0)
+      if (2 * line % kSpanBlocks == 0) keep_sides(rooms);
     // Each block of this warp's two tiles.
     typename Format::Block blocks[4];
     read_blocks<Format>(blocks, [&](int i) {
-      const char* side = input + kInputBytes + (task_.thread.warp * 2 + i % 2) * kTileRoom;
-      return BlockPlace{side,
+      return BlockPlace{kept_side(i % 2),
                         (2 * line + i / 2) % kSpanBlocks,
                         lane_,
-                        side + kSideBytes,
+                        rooms + i % 2 * kTileRoom + kSideBytes,
                         i / 2 * kLanes + lane_,
                         i < 2 || has_second_block};
     });

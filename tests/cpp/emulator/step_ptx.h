@@ -141,9 +141,13 @@ inline void start_bulk_copy(void* to, const void* from, unsigned bytes, Barrier&
   emulator::start_bulk_copy(to, from, bytes, landed);
 }
 
-inline void add_bulk_copy(void* to, const void* from, unsigned bytes, Barrier& landed,
-                          unsigned long long /*policy*/) {
-  emulator::add_bulk_copy(to, from, bytes, landed);
+template <unsigned kMost>
+void start_bulk_copies(unsigned count, void* to, unsigned to_pitch, const char* from, unsigned from_pitch,
+                       unsigned bytes, Barrier& landed, unsigned long long /*policy*/) {
+  if (count == 0 || count > kMost) emulator::fault("a slot has too many copies, or none");
+  for (unsigned long i = 1; i < count; ++i)
+    emulator::add_bulk_copy(static_cast<char*>(to) + i * to_pitch, from + i * from_pitch, bytes, landed);
+  emulator::start_bulk_copy(to, from, bytes, landed);
 }
 
 inline void start_word_copy(unsigned& to, const unsigned* from) {
