@@ -17,10 +17,11 @@ int queue_depth_of(const Load& load) {
 }
 
 // Likewise. With a ring, these last through a batch's attention. More would crowd its pages out of L2. A
-// scout cannot follow a route.
+// scout cannot follow a route, and it slows formats, whose steps of several tokens are not bound by memory.
 int scout_slots_of(const Plan& plan, const Tuning& tuning) {
   if (plan.has_routes || !plan.target.has_feeders) return 0;
   if (plan.ring_slots > 0 && tuning.scout_slots >= 0) return tuning.scout_slots;
+  if (plan.has_formats) return 0;
   std::int64_t excess = 0;
   for (const Worker& worker : plan.workers)
     for (const Load& load : worker.loads) excess += load.tiles * load.tile_bytes - kSmallTaskBytes;

@@ -11,17 +11,19 @@ namespace onekernel::cuda {
 namespace {
 
 // The most columns that a thread takes at once.
-constexpr int kLongestRun = 4;
+constexpr int kLongestRun = 8;
 
 // How many neighbouring columns, from a multiple of that many, can be one aligned load. It is 0 if they all
 // read the same number.
-int run_of(const IndexMap& index, std::int64_t columns) {
+int run_of(const term::Read& read, const Signature& operand, std::int64_t columns) {
+  const IndexMap& index = read.index;
   bool repeats = columns % kLongestRun == 0;
   for (std::int64_t column = 0; column < columns && repeats; ++column)
     repeats = index(column) == index(column - column % kLongestRun);
   if (repeats) return 0;
   int run = kLongestRun;
-  while (columns % run != 0) run /= 2;
+  // Carried rows have no padding between them.
+  while (columns % run != 0 || (read.row == TokenField::carry && operand.columns % run != 0)) run /= 2;
   std::int64_t previous = 0;
   for (std::int64_t column = 0; column < columns && run > 1 && !index.chain.empty(); ++column) {
     const std::int64_t at = index(column);
@@ -116,8 +118,8 @@ std::string formula_source(std::string_view name, const Formula& formula,
     if (!read) continue;
     const BoundOperand& operand = operands[read->operand];
     members += fmt::format("    Fetched<{}, N, kColumns, {}, Access::{}> read{};\n",
-                           device_name(operand.signature.dtype), run_of(read->index, formula.columns),
-                           access_of(operand), i);
+                           device_name(operand.signature.dtype),
+                           run_of(*read, operand.signature, formula.columns), access_of(operand), i);
     if (operand.polled) missing += fmt::format(" | read{}.missing()", i);
     visits += fmt::format("      use(read{}, [&](unsigned c) {{ {}return operands.operand{} + {}; }});\n", i,
                           reindex(read->index, "c"), read->operand, address_of(*read, operand.signature));

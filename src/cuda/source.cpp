@@ -91,7 +91,7 @@ struct Body{index} {{
   using AnchorType = {anchor_type};
   using Format = {format};
   using Output = {output};
-  static constexpr bool kPolled = {polled}, kIsRouted = {is_routed};
+  static constexpr bool kPolled = {polled}, kIsRouted = {is_routed}, kHasPlainInput = {plain_input};
   static constexpr int kRows = {rows}, kMostColumns = {most_columns}, kMembers = {members};
   static constexpr bool kExchanges = {exchanges}, kStagesInput = {stages_input}, kHasTrees = {has_trees};
   static constexpr int kModel = {model}, kRanks = {ranks};
@@ -115,8 +115,8 @@ struct Body{index} {{
       fmt::arg("exchanges",
                exchange_bytes(body) > 0 || (binding.rows == kBatchWidth &&
                                             (is_routed || std::holds_alternative<ops::Matmul>(body.anchor)))),
-      fmt::arg("is_routed", is_routed), fmt::arg("pointers", pointers), fmt::arg("binds", binds),
-      fmt::arg("formulas", formulas));
+      fmt::arg("is_routed", is_routed), fmt::arg("plain_input", plain_input(body).has_value()),
+      fmt::arg("pointers", pointers), fmt::arg("binds", binds), fmt::arg("formulas", formulas));
 }
 
 bool reads_given(const Program& program) {
@@ -133,7 +133,8 @@ bool has_short_copies(const Plan& plan) {
   const auto has_one = [&](const Load& load) {
     const Tensor& matrix = plan.program.tensors[plan.program.stages[plan.tasks[load.task].stage].matrix];
     const Span span = span_of(matrix.packing, matrix.dtype);
-    const std::int64_t fewest_tiles = load.is_routed ? 1 : (load.tiles - 1) % span.slot_tiles(plan.target.has_feeders) + 1;
+    const std::int64_t fewest_tiles =
+        load.is_routed ? 1 : (load.tiles - 1) % span.slot_tiles(plan.target.has_feeders) + 1;
     return is_short_copy(fewest_tiles *
                          ((load.tile_bytes - 1) % (std::int64_t{kSlotSpans} * span.bytes()) + 1));
   };

@@ -28,9 +28,8 @@ enum class Access : unsigned char {
 template <class T, int N, int kColumns, int kRun, Access kAccess>
 class Fetched {
  public:
-  // Unless it is `wanted`, it may hold anything afterwards.
   template <class Address>
-  __device__ void fetch(Address address, bool wanted = true) {
+  __device__ void fetch(Address address) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       if constexpr (kAccess == Access::constant) {
@@ -38,7 +37,7 @@ class Fetched {
       } else if constexpr (kAccess == Access::sent) {
         load_system<kBytes>(words_[i], address(i * kPerLoad));
       } else {
-        load_relaxed_if<kBytes>(wanted, words_[i], address(i * kPerLoad));
+        load_relaxed<kBytes>(words_[i], address(i * kPerLoad));
       }
     }
   }
@@ -47,7 +46,7 @@ class Fetched {
     if constexpr (kAccess != Access::polled && kAccess != Access::sent) return false;
     unsigned largest = 0;
 #pragma unroll
-    for (int i = 0; i < kLoads * kWords; ++i) largest = max(largest, words_[i / kWords][i % kWords]);
+    for (int i = 0; i < kLoads * kWords; ++i) largest = max(largest, word(i));
     return largest == (kBytes == 2 ? kUnwritten >> 16 : kUnwritten);
   }
 
@@ -55,8 +54,12 @@ class Fetched {
     return T::element(words_[kRun == 0 ? 0 : lane / kPerLoad], lane % kPerLoad);
   }
 
+  // As it lies in memory. Each load must be whole words.
+  [[nodiscard]] __device__ unsigned word(int index) const { return words_[index / kWords][index % kWords]; }
+
  private:
-  static constexpr int kPerLoad = kColumns % N == 0 && kRun > 0 ? lesser(N, kRun) : 1;
+  static constexpr int kPerLoad =
+      kColumns % N == 0 && kRun > 0 ? lesser(lesser(N, kRun), int{sizeof(uint4) / sizeof(T)}) : 1;
   static constexpr int kLoads = kRun == 0 ? 1 : N / kPerLoad;
   static constexpr int kBytes = kPerLoad * sizeof(T);
   static constexpr int kWords = ceil_div(kBytes, 4);
@@ -72,10 +75,10 @@ class Site {
   using Formula = Generated<N>;
 
   template <class Operands>
-  __device__ void fetch(const Operands& operands, int token, int column, bool wanted = true) {
+  __device__ void fetch(const Operands& operands, int token, int column) {
     token_ = token;
     column_ = min(column, (Formula::kColumns - 1) / N * N);
-    for_each_read(operands, [&](auto& fetched, auto address) { fetched.fetch(address, wanted); });
+    for_each_read(operands, [](auto& fetched, auto address) { fetched.fetch(address); });
   }
 
   [[nodiscard]] __device__ bool missing() const { return formula_.missing(); }
@@ -91,6 +94,14 @@ class Site {
   __device__ float evaluate(int root, int lane, const float* stats = nullptr,
                             const float* results = nullptr) const {
     return formula_.evaluate(root, lane, token_, column(lane), stats, results);
+  }
+
+  // For a formula that is nothing but a read.
+  template <class Operands>
+  __device__ unsigned only_read_word(const Operands& operands, int index) {
+    unsigned word = 0;
+    for_each_read(operands, [&](const auto& fetched, auto /*address*/) { word = fetched.word(index); });
+    return word;
   }
 
  private:

@@ -4,8 +4,9 @@
 //   Operator, Output (a dtype), kPolled, AnchorType, Format (of its matrix), kModel, kHasTrees, kRows (of a
 //   step) and kMostColumns (of any of its tasks); kMembers, of each team, and kExchanges, if its operator has
 //   memory for that; kStagesInput, if all tasks of a matmul are a team that first evaluates its input;
-//   kIsRouted; kRanks, that its output goes to; Operands, a pointer for each, made from a Record, and if it
-//   is routed, the `expert`; the formulas Prologue0, Prologue1, ... and Epilogue.
+//   kHasPlainInput, if that is nothing but a read; kIsRouted; kRanks, that its output goes to; Operands, a
+//   pointer for each, made from a Record, and if it is routed, the `expert`; the formulas Prologue0,
+//   Prologue1, ... and Epilogue.
 #pragma once
 
 #include "device/formula.cuh"

@@ -27,22 +27,6 @@ __device__ inline void load_relaxed(unsigned* to, const void* from) {
   }
 }
 
-// The same if it is `wanted`, and else zeros. It has no branch, which would keep the old words alive. Only
-// eight bytes, the usual size, are worth leaving out.
-template <int kBytes>
-__device__ inline void load_relaxed_if(bool wanted, unsigned* to, const void* from) {
-  if constexpr (kBytes == 8) {
-    asm volatile(
-        "{ .reg .pred p; setp.ne.u32 p, %3, 0; mov.u32 %0, 0; mov.u32 %1, 0;"
-        "@p ld.relaxed.gpu.global.v2.u32 {%0,%1}, [%2]; }"
-        : "=r"(to[0]), "=r"(to[1])
-        : "l"(from), "r"(wanted ? 1 : 0)
-        : "memory");
-  } else {
-    load_relaxed<kBytes>(to, from);
-  }
-}
-
 __device__ inline unsigned load_relaxed(const void* from) {
   unsigned word;
   load_relaxed<4>(&word, from);

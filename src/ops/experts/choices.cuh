@@ -48,7 +48,7 @@ struct OneChoice {
 
   struct Present {
     [[nodiscard]] __device__ bool has(int /*row*/) const { return true; }
-    [[nodiscard]] __device__ bool fetches(int /*row*/) const { return true; }
+    [[nodiscard]] __device__ int stand_in(int row) const { return row; }
   };
 
   int own_token;
@@ -73,7 +73,10 @@ struct StepChoices {
     unsigned tokens;
 
     [[nodiscard]] __device__ bool has(int row) const { return (tokens >> row & 1) != 0; }
-    [[nodiscard]] __device__ bool fetches(int row) const { return has(row); }
+    // Only garbage gives an expert no token.
+    [[nodiscard]] __device__ int stand_in(int row) const {
+      return has(row) ? row : max(lowest_bit(tokens), 0);
+    }
   };
 
   unsigned tokens;

@@ -18,7 +18,7 @@ struct ExpertShape {
 
   // Past its end, a choice's input stands for its last columns, so that nothing waits for the next choice's.
   __device__ static int input_column(int rank, int column) {
-    return kSharesInput ? column : rank * kDepth + min(column, kDepth - 4);
+    return kSharesInput ? column : rank * kDepth + min(column, kDepth - 8 + column % 8);
   }
   __device__ static int output_column(int rank, int column) { return rank * kColumns + column; }
 

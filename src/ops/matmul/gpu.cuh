@@ -17,16 +17,22 @@ class MatmulTask {
 
   static constexpr int kTileColumns = kTileRows / kArms;
   static constexpr int kMostTiles = ceil_div(Body::kMostColumns, kTileColumns);
-  static constexpr int kTiles = lesser(kMostTiles, kGroupTiles);  // in a group
   static constexpr int kSlotTiles = Format::kSpan.slot_tiles(kHasFeeders);
+  // Code with patches is long, and a layer's would not fit in the instruction cache if each of a group's
+  // slots had its own. So they are a loop, in which the sums take turns in the same registers.
+  static constexpr bool kTurnsSums = Format::kHasPatches && kMostTiles > kSlotTiles;
+  static constexpr int kTiles =  // in a group
+      lesser(kTurnsSums ? ceil_div(kMostTiles, kSlotTiles) * kSlotTiles : kMostTiles, kGroupTiles);
   static constexpr int kMmaTiles = Input::kIsInColumns ? 2 : 1;
   static constexpr int kMmaSets = ceil_div(kTiles, kMmaTiles);  // in a group
+  static constexpr int kSlotSets = kSlotTiles / kMmaTiles;
 
   // If the sums need not overwrite the input, it is staged once for all groups.
-  static constexpr int kInputFloats = Input::kRows * sizeof(WarpScratch::narrow[0]) / 4;
+  static constexpr int kInputFloats = Input::kStagedBytes / 4;
   static constexpr bool kKeepsInput =
       Input::kBatches == 1 && (kInputFloats + kTiles * kWidth * kTileRows) * 4 <= kMatmulWarpBytes;
   static constexpr int kSumsAt = kKeepsInput ? kInputFloats : 0;
+  static constexpr bool kRecallsInput = Input::kCanRecall && !kKeepsInput && kMostTiles > kGroupTiles;
 
   // A task this small takes all its weights into registers while it waits for its input. That frees their
   // slots early, and leaves only the mmas to do once the input is there.
@@ -93,16 +99,19 @@ class MatmulTask {
 #pragma unroll 1
     for (int first = task_.begin;; first += kGroupTiles * kTileColumns) {
       const bool again = kMostTiles > kGroupTiles && first + kGroupTiles * kTileColumns < task_.end;
+      const bool evaluates = !kKeepsInput && (!kRecallsInput || first == task_.begin);
       Sums sums;
 #pragma unroll 1
       for (int batch = 0; batch < Input::kBatches; ++batch) {
-        if constexpr (!kKeepsInput) {
-          input_.stage(batch, again);
+        if (evaluates) {
+          input_.stage(batch, again && !kRecallsInput);
           if (first == task_.begin && batch == 0) task_.note_inputs_ready();
+        } else if constexpr (kRecallsInput) {
+          input_.recall(batch);
         }
         multiply_batch(sums, batch, tiles_from(first));
       }
-      if constexpr (!kKeepsInput) input_.share_late_stats();
+      if (evaluates) input_.share_late_stats();
       finish(first, sums);
       if (!again) break;
       fetch_epilogue(first + kGroupTiles * kTileColumns);
@@ -161,13 +170,33 @@ class MatmulTask {
 #pragma unroll 1
     for (int chunk = first; chunk < min(first + Input::kBatchChunks, Input::kChunks); ++chunk) {
       const typename Input::Operands operands = input_.operands(chunk - first);
+      if constexpr (kTurnsSums) {
+#pragma unroll 1
+        for (int from = 0; from < kTiles; from += kSlotTiles) {
+          sums = turned(sums);
+          if (from >= tiles) continue;
+          take_slot(chunk, 0, [&](int set, const Weights& weights) {
+            multiply(sums.of[kMmaSets - kSlotSets + set], operands, weights);
+          });
+        }
+      } else {
 #pragma unroll
-      for (int from = 0; from < kTiles; from += kSlotTiles) {
-        if (from > 0 && from >= tiles) break;
-        take_slot(chunk, from,
-                  [&](int set, const Weights& weights) { multiply(sums.of[set], operands, weights); });
+        for (int from = 0; from < kTiles; from += kSlotTiles) {
+          if (from > 0 && from >= tiles) break;
+          take_slot(chunk, from,
+                    [&](int set, const Weights& weights) { multiply(sums.of[set], operands, weights); });
+        }
       }
     }
+  }
+
+  // The first slot's sums become the last.
+  __device__ static Sums turned(const Sums& sums) {
+    Sums after;
+#pragma unroll
+    for (int i = 0; i < 4 * kMmaSets; ++i)
+      after.of[i / 4][i % 4] = sums.of[(i / 4 + kSlotSets) % kMmaSets][i % 4];
+    return after;
   }
 
   // This thread's share of a round of the epilogue. Items are in the order in which the sums lie.

@@ -1,6 +1,7 @@
 // A matmul's prologue. Warp w multiplies blocks w, w + 8, ... of every tile, so it evaluates just those
-// columns of the input, and turns them into mma operands through its own corner of shared memory. No warp
-// waits for another, except for a stat that the input itself needs.
+// columns of the input. With several tokens, a lane evaluates its own mma operands. One token is spread over
+// all lanes, and goes through the warp's corner of shared memory. No warp waits for another, except for a
+// stat that the input itself needs.
 #pragma once
 
 #include "ops/matmul/rows.cuh"
@@ -12,9 +13,8 @@ constexpr int kWarpBlocks = kSlotColumns / kBlockColumns / kWarps;
 
 // A narrow step has room for its sums after its inputs. In a wide one, the sums overwrite them.
 union alignas(16) WarpScratch {
-  uint4 narrow[kMaxWidth][kWarpBlocks][4];     // for each chunk
-  uint2 half[2][kWarpBlocks][kDraftWidth][8];  // likewise
-  uint4 wide[8][kWarpBlocks][8];               // for tokens g and g + 8
+  uint4 narrow[kMaxWidth][kWarpBlocks][4];  // for each chunk
+  uint4 half[2 * kWarpBlocks][kLanes];      // each lane's own, so that a loop can go over the chunks
   float sums[kMatmulWarpBytes / 4];
 };
 
@@ -27,8 +27,16 @@ static_assert(sizeof(MatmulScratch) == kMatmulScratchBytes);
 template <class Body, int kWidth, class Taken = StepRows<Body, kWidth>>
 class MatmulInput {
   static_assert(kWidth == 1 || kWidth == kDraftWidth || kWidth == kMaxWidth);
-  using Input = Site<Body::template Prologue0, 4>;
+  // A site is so many neighbouring columns of a token. A lane has one in each chunk, or with several tokens
+  // one in each block of tokens g and g + 8.
+  static constexpr int kSiteColumns = kWidth == 1 ? 4 : 8;
+  static constexpr int kChunkSites = kWidth == 1 ? 1 : kWidth / 8 * kWarpBlocks;
+  using Input = Site<Body::template Prologue0, kSiteColumns>;
   using Formula = typename Input::Formula;
+
+  struct Words {
+    unsigned of[kSiteColumns / 2];
+  };
 
  public:
   static constexpr int kDepth = Taken::kDepth;
@@ -36,10 +44,15 @@ class MatmulInput {
   // A batch is what is fetched at once: one chunk of 16 tokens, two of 8, or up to 16 of one.
   static constexpr int kBatches = ceil_div(kChunks, kMaxWidth / kWidth);
   static constexpr int kBatchChunks = ceil_div(kChunks, kBatches);
-  static constexpr int kRows = kBatchChunks * kWidth;
+  static constexpr int kSites = kBatchChunks * kChunkSites;
+  static constexpr int kStagedBytes = kBatchChunks * kWidth * sizeof(WarpScratch::narrow[0]);
   // Formats of few bits are bound by instructions. So if they fit, the tokens are an mma's 8 columns, and two
   // tiles its rows. That takes half the mmas and no moves, and gives the same bits.
-  static constexpr bool kIsInColumns = kWidth <= kDraftWidth && Body::Format::kSpan.slot_tiles(kHasFeeders) > 1;
+  static constexpr bool kIsInColumns =
+      kWidth <= kDraftWidth && Body::Format::kSpan.slot_tiles(kHasFeeders) > 1;
+  // For the same reason, a task of several groups evaluates its input only once if registers can keep it.
+  static constexpr bool kCanRecall =
+      kIsInColumns && kWidth == kDraftWidth && kBatches <= 2 && !Body::Format::kHasPatches;
 
   // One chunk as mma operands. Lane 4g + q has the eight columns from 8q on of each block, as it has those of
   // the weights: a sum does not care that both are permuted alike. The first four are for one mma, and the
@@ -55,7 +68,11 @@ class MatmulInput {
     return kDepth % kSlotColumns == 0 || (chunk * kWarpBlocks + i) * kWarps + task_.thread.warp < kBlocks;
   }
 
-  __device__ MatmulInput(const Task<Body>& task, const Taken& rows) : task_(task), rows_(rows) { fetch(0); }
+  __device__ MatmulInput(const Task<Body>& task, const Taken& rows) : task_(task), rows_(rows) {
+    fetch(0);
+#pragma unroll
+    for (int stat = 0; stat < Formula::kStats; ++stat) clear_totals(stat);
+  }
 
   [[nodiscard]] __device__ const Taken& rows() const { return rows_; }
 
@@ -79,30 +96,30 @@ class MatmulInput {
     settle_batch();
     __syncwarp();
     const int lane = task_.thread.lane;
-    if constexpr (kWidth == 1) {
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const uint2 words = rounded(batch, row);
-        unsigned* to = &own().narrow[row][lane / 8][lane / 2 % 4].x + lane % 2 * (kIsInColumns ? 2 : 1);
-        to[0] = words.x;
-        to[kIsInColumns ? 1 : 2] = words.y;
-      }
-    } else if constexpr (kWidth == kDraftWidth) {
-      // In odd blocks, tokens swap with their neighbours, so that writing meets no bank conflict.
-#pragma unroll
-      for (int row = 0; row < kRows; ++row)
-        own().half[row / kWidth][lane / 8][row % kWidth ^ lane / 8 % 2][lane % 8] = rounded(batch, row);
-    } else {
-#pragma unroll
-      for (int token = 0; token < 8; ++token) {
-        const uint2 upper = rounded(batch, token);
-        const uint2 lower = rounded(batch, token + 8);
-        // Odd tokens swap neighbours, so that reading operands meets no bank conflict.
-        own().wide[token][lane / 8][lane % 8 ^ token % 2] = {upper.x, lower.x, upper.y, lower.y};
+    for (int site = 0; site < kSites; ++site) {
+      const Words words = rounded(batch, site);
+      if constexpr (kWidth == 1) {
+        unsigned* to = &own().narrow[site][lane / 8][lane / 2 % 4].x + lane % 2 * (kIsInColumns ? 2 : 1);
+        to[0] = words.of[0];
+        to[kIsInColumns ? 1 : 2] = words.of[1];
+      } else {
+        if constexpr (kCanRecall) earlier_[site] = latest_[site];
+        latest_[site] = {words.of[0], words.of[1], words.of[2], words.of[3]};
+        if constexpr (kWidth == kDraftWidth) own().half[site][lane] = latest_[site];
       }
     }
     leave(batch, again);
     __syncwarp();
+  }
+
+  // The same from registers, after a whole pass.
+  __device__ __forceinline__ void recall(int batch) {
+    __syncwarp();
+#pragma unroll
+    for (int site = 0; site < kSites; ++site)
+      own().half[site][task_.thread.lane] =
+          batch + 1 < kBatches ? uint4(earlier_[site]) : uint4(latest_[site]);
   }
 
   // In place of stage(), for all batches of one token: calls put(column, words) for each four columns.
@@ -112,30 +129,32 @@ class MatmulInput {
     for (int batch = 0; batch < kBatches; ++batch) {
       settle_batch();
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) put(column(batch, row), rounded(batch, row));
+      for (int site = 0; site < kSites; ++site) {
+        const Words words = rounded(batch, site);
+        put(column(batch, site), uint2{words.of[0], words.of[1]});
+      }
       leave(batch, false);
     }
   }
 
   // Of the staged batch.
   [[nodiscard]] __device__ Operands operands(int chunk_in_batch) const {
-    const int token = task_.thread.lane / 4;
-    const int quad = task_.thread.lane % 4;
     Operands operands;
 #pragma unroll
     for (int i = 0; i < kWarpBlocks; ++i) {
+      // With fewer than 16 tokens, rows 8 to 15 may hold anything.
       if constexpr (kWidth == 1) {
-        // Rows 8 to 15 may hold anything.
-        const uint4 words = operands.first[i] = own().narrow[chunk_in_batch][i][quad];
+        const uint4 words = operands.first[i] = own().narrow[chunk_in_batch][i][task_.thread.lane % 4];
         operands.second[i] = {words.y, words.x, words.w, words.z};
       } else if constexpr (kWidth == kDraftWidth) {
-        const uint4 words =
-            *reinterpret_cast<const uint4*>(&own().half[chunk_in_batch][i][token ^ i % 2][2 * quad]);
+        const uint4 words = own().half[chunk_in_batch * kWarpBlocks + i][task_.thread.lane];
         operands.first[i] = kIsInColumns ? words : uint4{words.x, words.z, words.y, words.w};
         operands.second[i] = {words.z, words.x, words.w, words.y};
       } else {
-        operands.first[i] = own().wide[token][i][2 * quad + token % 2];
-        operands.second[i] = own().wide[token][i][2 * quad + 1 - token % 2];
+        const uint4 upper = latest_[i];
+        const uint4 lower = latest_[kWarpBlocks + i];
+        operands.first[i] = {upper.x, lower.x, upper.y, lower.y};
+        operands.second[i] = {upper.z, lower.z, upper.w, lower.w};
       }
     }
     return operands;
@@ -169,93 +188,126 @@ class MatmulInput {
     if (again || batch + 1 < kBatches) fetch_after(batch);
   }
 
-  // This lane's four columns of a row, which is one chunk of one token.
-  [[nodiscard]] __device__ uint2 rounded(int batch, int row) const {
+  // Of the step's rows that the task takes.
+  [[nodiscard]] __device__ int row(int site) const {
+    return kWidth == 1 ? 0 : site % kChunkSites / kWarpBlocks * 8 + task_.thread.lane / 4;
+  }
+
+  [[nodiscard]] __device__ int column(int batch, int site) const {
+    const int lane = task_.thread.lane;
+    // With these bounds, the compiler can tell that most sites are inside the row.
+    const int chunk = min(static_cast<unsigned>(batch), kBatches - 1U) * kBatchChunks + site / kChunkSites;
+    const int block = (chunk * kWarpBlocks + (kWidth == 1 ? lane / 8 : site % kWarpBlocks)) * kWarps +
+                      task_.thread.warp % kWarps;
+    return block * kBlockColumns + lane % (kBlockColumns / kSiteColumns) * kSiteColumns;
+  }
+
+  [[nodiscard]] __device__ bool inside(int batch, int site, int i) const {
+    const bool can_overrun = (kBatches - 1) * kBatchChunks + site / kChunkSites >= kDepth / kSlotColumns;
+    return !can_overrun || column(batch, site) + (kDepth % kSiteColumns == 0 ? 0 : i) < kDepth;
+  }
+
+  [[nodiscard]] __device__ Words rounded(int batch, int site) {
     using T = typename Body::AnchorType;
     float stats[kMaxStats];
-    read_stats(row % kWidth, Formula::kEarlyStats, stats);
-    const auto value = [&](int lane) {
-      return inside(batch, row, lane) ? sites_[row].evaluate(kValue, lane, stats) : 0;
+    read_stats(row(site), Formula::kEarlyStats, stats);
+    const auto value = [&](int i) {
+      return inside(batch, site, i) ? sites_[site].evaluate(kValue, i, stats) : 0;
     };
-    return {T::word(value(0), value(1)), T::word(value(2), value(3))};
+    Words words;
+#pragma unroll
+    for (int i = 0; i < kSiteColumns; i += 2) {
+      if constexpr (Body::kHasPlainInput) {
+        // Without the sum, 16 tokens' words would be moved to an mma's registers again for each tile.
+        const unsigned word = sites_[site].only_read_word(task_.operands, i / 2);
+        words.of[i / 2] = inside(batch, site, i) ? word + zero_after(kWidth == kMaxWidth ? ~0U : 0) : 0;
+      } else {
+        words.of[i / 2] = T::word(value(i), value(i + 1));
+      }
+    }
+    return words;
   }
 
-  [[nodiscard]] __device__ int column(int batch, int row) const {
-    const int block = ((batch * kBatchChunks + row / kWidth) * kWarpBlocks + task_.thread.lane / 8) * kWarps +
-                      task_.thread.warp;
-    return block * kBlockColumns + task_.thread.lane % 8 * 4;
-  }
-
-  [[nodiscard]] __device__ bool inside(int batch, int row, int lane) const {
-    const bool can_overrun = (kBatches - 1) * kBatchChunks + row / kWidth >= kDepth / kSlotColumns;
-    return !can_overrun || column(batch, row) + (kDepth % 4 == 0 ? 0 : lane) < kDepth;
-  }
-
-  // Rows that are not present hold anything. They only reach their own rows of the result.
+  // As a rule only the first batch has to wait, so several tokens begin with a quicker look.
   __device__ void settle_batch() {
-    const auto present = rows_.present();
-    settle(task_.operands, sites_, [&](int row) { return present.has(row % kWidth); });
+    if constexpr (kWidth > 1 && Formula::kPolls) {
+      bool missing = false;
+#pragma unroll
+      for (const Input& site : sites_) missing |= site.missing();
+      if (!__any_sync(kAllLanes, missing)) return;
+    }
+    settle(task_.operands, sites_);
   }
 
+  // A row that is not present repeats another, which adds little to what L2 must deliver. It only reaches its
+  // own row of the result.
   __device__ void fetch(int batch) {
     const auto present = rows_.present();
 #pragma unroll
-    for (int row = 0; row < kRows; ++row)
-      sites_[row].fetch(task_.operands, rows_.token(row % kWidth),
-                        rows_.input_column(row % kWidth, column(batch, row)), present.fetches(row % kWidth));
+    for (int site = 0; site < kSites; ++site) {
+      const int own = present.stand_in(row(site));
+      sites_[site].fetch(task_.operands, rows_.token(own), rows_.input_column(own, column(batch, site)));
+    }
   }
 
   __device__ void fetch_after(int batch) {
     if constexpr (kBatches > 1) fetch(batch + 1 == kBatches ? 0 : batch + 1);
   }
 
-  // A lane adds its columns in their order at any width, so a stat's bits do not depend on the width.
+  // At any width, the same four columns of each chunk are added in their order, and share() joins those
+  // totals in the same order. So a stat's bits do not depend on the width.
   __device__ void accumulate(int stat, int batch) {
     const Reduction reduction = Formula::reduction(stat);
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      float& total = totals_[stat][row % kWidth];
-      if (batch == 0 && row < kWidth) total = identity(reduction);
+    for (int site = 0; site < kSites; ++site) {
       float stats[kMaxStats];
-      read_stats(row % kWidth, lesser(stat, Formula::kEarlyStats), stats);
+      read_stats(row(site), lesser(stat, Formula::kEarlyStats), stats);
 #pragma unroll
-      for (int lane = 0; lane < 4; ++lane)
-        if (inside(batch, row, lane))
-          total = combine(reduction, total, sites_[row].evaluate(stat, lane, stats));
+      for (int i = 0; i < kSiteColumns; ++i) {
+        float& total = totals_[stat][site % kChunkSites][i / 4];
+        if (inside(batch, site, i)) total = combine(reduction, total, sites_[site].evaluate(stat, i, stats));
+      }
     }
   }
 
-  // Reduces each token's totals across the lanes, pairing them as across_lanes() does. While a lane has
-  // several tokens, it gives half of them to its partner in each round, which saves most of the shuffles.
+  __device__ void clear_totals(int stat) {
+#pragma unroll
+    for (auto& totals : totals_[stat])
+#pragma unroll
+      for (float& total : totals) total = identity(Formula::reduction(stat));
+  }
+
+  // It also clears the totals for the next pass.
   __device__ void share(int stat) {
-    const int lane = task_.thread.lane;
-    float (&totals)[kWidth] = totals_[stat];
+    const Reduction reduction = Formula::reduction(stat);
+    const auto join = [&](float a, float b) { return combine(reduction, a, b); };
 #pragma unroll
-    for (int round = 0; round < 5; ++round) {
-      const int distance = kLanes / 2 >> round;
-      const int kept = kWidth / 2 >> round;
-      const auto join = [&](float own, float given) {
-        return combine(Formula::reduction(stat), own, __shfl_xor_sync(kAllLanes, given, distance));
-      };
-      if (kept == 0) totals[0] = join(totals[0], totals[0]);
-#pragma unroll
-      for (int i = 0; i < kWidth / 2; ++i) {
-        if (i >= kept) break;
-        const bool upper = (lane & distance) != 0;
-        const float low = totals[i];
-        const float high = totals[kept + i];
-        totals[i] = join(upper ? high : low, upper ? low : high);
+    for (int site = 0; site < kChunkSites; site += kWarpBlocks) {
+      const auto* totals = &totals_[stat][site];
+      float total = 0;
+      if constexpr (kWidth == 1) {
+        total = across_lanes(reduction, totals[0][0]);
+      } else {
+        const auto of_half = [&](int i) {
+          float sum = join(join(totals[0][i], totals[2][i]), join(totals[1][i], totals[3][i]));
+          sum = join(sum, __shfl_xor_sync(kAllLanes, sum, 2));
+          return join(sum, __shfl_xor_sync(kAllLanes, sum, 1));
+        };
+        total = join(of_half(0), of_half(1));
       }
+      if (task_.thread.lane % (kWidth == 1 ? kLanes : 4) == 0)
+        scratch<MatmulScratch>().stats[stat][row(site)][task_.thread.warp] = total;
     }
-    constexpr int kSharing = kLanes / kWidth;
-    if (lane % kSharing == 0)
-      scratch<MatmulScratch>().stats[stat][lane / kSharing][task_.thread.warp] = totals[0];
+    clear_totals(stat);
   }
 
   const Task<Body>& task_;
   const Taken rows_;
-  Input sites_[kRows];
-  float totals_[kMaxStats][kWidth] = {};
+  Input sites_[kSites];
+  float totals_[kMaxStats][kChunkSites][kSiteColumns / 4];
+  // The operands of the last batch that was staged, and of the one before.
+  uint4 latest_[kSites] = {};
+  uint4 earlier_[kSites] = {};
 };
 
 }  // namespace onekernel::device

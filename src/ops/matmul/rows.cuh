@@ -15,9 +15,8 @@ struct StepRows {
     int width;
 
     [[nodiscard]] __device__ bool has(int row) const { return row < width; }
-    // Every worker reads the whole input, which in a wide step is half as many bytes as its weights. So a
-    // step leaves out each four rows that it lacks.
-    [[nodiscard]] __device__ bool fetches(int row) const { return row < 4 || row / 4 * 4 < width; }
+    // That row, or if it is not there, one that is.
+    [[nodiscard]] __device__ int stand_in(int row) const { return row == 0 ? 0 : min(row, width - 1); }
   };
 
   int first_token = 0;

@@ -71,11 +71,6 @@ template <int kBytes>
 inline void load_relaxed(unsigned* to, const void* from) {
   load_constant<kBytes>(to, from);
 }
-template <int kBytes>
-inline void load_relaxed_if(bool wanted, unsigned* to, const void* from) {
-  load_constant<kBytes>(to, from);
-  if (!wanted) to[0] = 0;
-}
 inline unsigned load_relaxed(const void* from) { return load_word<unsigned>(from); }
 inline uint4 load_relaxed_vector(const void* from) {
   uint4 words;
