@@ -155,7 +155,9 @@ def time_plain_read(name: str, arguments: argparse.Namespace) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         options = ["--random-weights", "--json", "--device", arguments.device, "--dtype", arguments.dtype]
         PRESETS[name].write(Path(folder))
-        return decode.measure(["-m", "onekernel", "bench", folder, *options], timeout=600)
+        return decode.measure(
+            ["-m", "onekernel", "bench", folder, "--quantization=none", *options], timeout=600
+        )
 
 
 def report(results: Results, setting: str, on_gpu: bool) -> str:

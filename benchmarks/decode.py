@@ -134,6 +134,7 @@ def main() -> int:
             options = [
                 "--random-weights",
                 "--no-tuned",
+                "--quantization=none",
                 "--json",
                 "--device",
                 arguments.device,

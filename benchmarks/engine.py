@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all: {', '.join(CASES)}")
     parser.add_argument("--preset", choices=ALL_PRESETS, default="Qwen3-8B")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--quantization", choices=["none", "lossless", "fp8", "int4"], default="none")
     parser.add_argument("--no-baseline", action="store_true", help="leave out PyTorch")
     arguments = decode.parse_with_output(parser)
     for name in arguments.cases:
@@ -113,6 +114,7 @@ def main() -> None:
             device=arguments.device,
             random_weights=True,
             tuned=False,
+            quantization=arguments.quantization,
             max_model_len=max(lengths.values()),
             kv_cache_tokens=max(case.batch * lengths[name] for name, case in cases.items()),
         )
@@ -122,9 +124,15 @@ def main() -> None:
                 results[name]["forward_ms"] = forward_ms(folder, case.prompt_tokens, arguments.device)
             print(f"{name}: {json.dumps(results[name])}", file=sys.stderr, flush=True)
             if arguments.output is not None:
-                document = {"version": FORMAT_VERSION, "preset": arguments.preset, "cases": results}
+                document = {
+                    "version": FORMAT_VERSION,
+                    "preset": arguments.preset,
+                    "quantization": arguments.quantization,
+                    "cases": results,
+                }
                 arguments.output.write_text(json.dumps(document, indent=2) + "\n")
-    print(f"{llm._engine.info.device_name}: {arguments.preset}, bf16, random weights.\n\n{report(results)}")
+    kind = "bf16" if arguments.quantization == "none" else arguments.quantization
+    print(f"{llm._engine.info.device_name}: {arguments.preset}, {kind}, random weights.\n\n{report(results)}")
 
 
 if __name__ == "__main__":

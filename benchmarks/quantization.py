@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 import decode
 from engine import Case, time_case
 from onekernel import LLM
-from presets import LARGE_PRESETS, OTHER_PRESETS, PRESETS, Preset
+from presets import ALL_PRESETS, LARGE_PRESETS, OTHER_PRESETS, PRESETS, Preset
 
 FORMAT_VERSION = 1
 BATCH = 8
@@ -40,7 +40,12 @@ def with_mxfp4_experts(preset: Preset) -> Preset:
 
 SUBJECTS = {
     **{f"Qwen3-8B-{kind}": Subject(PRESETS["Qwen3-8B"], kind) for kind in KINDS},
-    **{f"SmolLM2-135M-{kind}": Subject(PRESETS["SmolLM2-135M"], kind) for kind in KINDS},
+    # These decide where lossless is the default.
+    **{
+        f"{name}-{kind}": Subject(ALL_PRESETS[name], kind)
+        for name in ["SmolLM2-135M", "Qwen3-0.6B", "Llama-3.2-1B", "Qwen3-30B-A3B"]
+        for kind in KINDS[:2]
+    },
     "gpt-oss-20b-mxfp4": Subject(with_mxfp4_experts(OTHER_PRESETS["gpt-oss-20b"])),
     "Llama-3.1-70B-int4": Subject(LARGE_PRESETS["Llama-3.1-70B"], "int4"),
 }
@@ -68,6 +73,7 @@ def time_subject(subject: Subject, device: str) -> Row:
         "µs a token": one["us_per_step"],
         "Plain read, µs": one["plain_read_us"],
         f"Batch {BATCH}, µs a step": several["us_per_step"],
+        "Times a token's": several["us_per_step"] / one["us_per_step"],
         "Start, s": seconds,
     }
 

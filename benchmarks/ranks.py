@@ -31,6 +31,7 @@ def start(preset: Preset, device: str, ranks: int = 1, delay_ns: int = 0) -> _co
         device=device,
         random_weights=True,
         tuned=False,
+        quantization="none",
         max_model_len=1024,
         max_num_seqs=1,
         tensor_parallel_size=ranks,

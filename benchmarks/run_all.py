@@ -16,27 +16,29 @@ from typing import NamedTuple
 class Run(NamedTuple):
     command: str
     target: str | None = None  # another architecture, whose code runs by proxy
+    without_baseline: str = ""  # the options that leave out PyTorch
 
 
 RUNS = {
-    "decode": Run("decode.py"),
+    "decode": Run("decode.py", without_baseline="--no-baseline"),
     "captured": Run("decode.py Llama-3.2-1B Qwen3-8B --frontend torch --no-baseline"),
     "experts": Run("engine.py --preset Qwen3-30B-A3B greedy batch-8-sampled prefill --no-baseline"),
-    "engine": Run("engine.py"),
+    "engine": Run("engine.py", without_baseline="--no-baseline"),
     "serve": Run("serve.py"),
     "acceptance": Run("speculation.py acceptance"),
     "rounds": Run("speculation.py rounds"),
     "formats": Run("quantization.py speed"),
+    "lossless": Run("engine.py --quantization lossless --no-baseline"),
     "quality": Run("quantization.py quality"),
     "ranks": Run("ranks.py"),
     "sm_80": Run("decode.py Qwen3-8B --no-baseline", "sm_80:132"),
     "sm_89": Run("decode.py Qwen3-8B --no-baseline", "sm_89:128"),
-    "compiled": Run("compiled.py"),
+    "compiled": Run("compiled.py", without_baseline="--skip inductor --skip eager"),
 }
 
 
-def succeeds(run: Run, stem: Path) -> bool:
-    script, *words = run.command.split()
+def succeeds(run: Run, stem: Path, *, baseline: bool) -> bool:
+    script, *words = run.command.split() + ([] if baseline else run.without_baseline.split())
     with stem.with_suffix(".md").open("w") as table, stem.with_suffix(".log").open("w") as log:
         done = subprocess.run(
             [sys.executable, Path(__file__).with_name(script), *words, "--output", stem.with_suffix(".json")],
@@ -51,6 +53,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the results, which replace any of the same name")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(RUNS)}")
+    parser.add_argument("--no-baseline", action="store_true", help="leave out PyTorch, which takes longest")
     arguments = parser.parse_args()
     for name in arguments.names:
         if name not in RUNS:
@@ -61,7 +64,7 @@ def main() -> int:
     for name in arguments.names or RUNS:
         start = time.perf_counter()
         stem = arguments.folder / name
-        if succeeds(RUNS[name], stem):
+        if succeeds(RUNS[name], stem, baseline=not arguments.no_baseline):
             print(f"{name}: {stem}.md, after {time.perf_counter() - start:.0f} s", flush=True)
         else:
             print(f"{name}: failed, see {stem}.log", flush=True)

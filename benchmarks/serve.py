@@ -65,7 +65,7 @@ def steady_step_ms(timings: list[Timing]) -> float | None:
 async def server(folder: Path, arguments: argparse.Namespace) -> AsyncIterator[tuple[str, str]]:
     """Yields its device and its URL."""
     command = ["-m", "onekernel", "serve", str(folder), "--random-weights", "--no-tuned", "--port", "0"]
-    command += ["--device", arguments.device, *shlex.split(arguments.serve_options)]
+    command += ["--quantization", "none", "--device", arguments.device, *shlex.split(arguments.serve_options)]
     process = await asyncio.create_subprocess_exec(sys.executable, *command, stderr=asyncio.subprocess.PIPE)
     ready: asyncio.Future[tuple[str, str]] = asyncio.get_running_loop().create_future()
 

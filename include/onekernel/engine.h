@@ -19,8 +19,9 @@ namespace onekernel {
 
 enum class Device : std::uint8_t { automatic, cuda, cpu };
 
-// How matrices that are stored in 16 or 32 bits are kept. Only `lossless` gives the same results as `none`.
-enum class Quantization : std::uint8_t { none, lossless, fp8, int4 };
+// How matrices that are stored in 16 or 32 bits are kept. Only `lossless` gives the same results as `none`,
+// and `automatic` is whichever of those two is known to decode sooner.
+enum class Quantization : std::uint8_t { none, lossless, fp8, int4, automatic };
 
 // The slow parts of starting an engine. A survey reads weights to see how far they compress. Only
 // tune() has the last, which counts milliseconds of its budget.
@@ -81,7 +82,7 @@ struct EngineOptions {
   int tensor_parallel_size = 1;
 
   // For the drafts too. fp8 and int4 leave routers as they are, and the output head unless it is asked for.
-  Quantization quantization = Quantization::none;
+  Quantization quantization = Quantization::automatic;
   bool quantize_head = false;
 
   // Whether the plan is the one that tune() has stored for this model and device, if there is one.

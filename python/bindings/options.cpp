@@ -30,6 +30,7 @@ void bind_options(nb::module_& m) {
       .value("survey", Phase::survey)
       .value("tune", Phase::tune);
   nb::enum_<Quantization>(m, "Quantization")
+      .value("auto", Quantization::automatic)
       .value("none", Quantization::none)
       .value("lossless", Quantization::lossless)
       .value("fp8", Quantization::fp8)

@@ -45,7 +45,7 @@ class LLM:
         tensor_parallel_size: The GPUs to divide the model among, up to 8. Under torchrun, only rank 0 goes on
             with your program: the others serve it from here, and then exit.
         quantization: How 16-bit matrices are kept: "none", "lossless", which changes no result, "fp8" or
-            "int4". A quantised checkpoint needs no option.
+            "int4". "auto" is "lossless" where that is quicker. A quantised checkpoint needs no option.
         quantize_head: Make the output head "fp8" or "int4" too.
         tuned: Use the plan that `onekernel tune` has stored for this model and device, if there is one.
     """
@@ -72,7 +72,7 @@ class LLM:
         draft_branches: int | None = None,
         draft_adapts: bool = True,
         draft_sampling: str = "identical",
-        quantization: str | None = "none",
+        quantization: str | None = "auto",
         tensor_parallel_size: int = 1,
         frontend: str = "auto",
         quantize_head: bool = False,

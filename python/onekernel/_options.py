@@ -28,7 +28,7 @@ class Options:
     draft_branches: int | None = None
     draft_adapts: bool = True
     draft_sampling: str = "identical"
-    quantization: str | None = "none"
+    quantization: str | None = "auto"
     tensor_parallel_size: int = 1
     frontend: str = "auto"
     quantize_head: bool = False

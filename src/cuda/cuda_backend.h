@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,7 @@ namespace onekernel::cuda {
 struct Gpu {
   std::string name;
   Target target;
+  std::int64_t memory_bytes = std::numeric_limits<std::int64_t>::max();
 };
 
 // A visible GPU, as a proxy if ONEKERNEL_TARGET says so. Throws an InputError that says why, if it is not

@@ -47,6 +47,7 @@ struct Driver {
   Call<Handle> context_push = library.find("cuCtxPushCurrent_v2");
   Call<Handle*> context_pop = library.find("cuCtxPopCurrent_v2");
   Call<> context_synchronize = library.find("cuCtxSynchronize");
+  Call<size_t*, int> total_memory = library.find("cuDeviceTotalMem_v2");
   Call<size_t*, size_t*> memory_info = library.find("cuMemGetInfo_v2");
   Call<void**, size_t> allocate = library.find("cuMemAlloc_v2");
   Call<void*> free = library.find("cuMemFree_v2");
@@ -137,10 +138,8 @@ int driver_version() {
 }
 
 std::int64_t total_bytes(int index) {
-  // Running a model does not need it.
-  const Call<size_t*, int> total_memory = driver().library.find("cuDeviceTotalMem_v2");
   size_t total = 0;
-  check(total_memory(&total, device_at(index)), "tell the GPU's memory");
+  check(driver().total_memory(&total, device_at(index)), "tell the GPU's memory");
   return static_cast<std::int64_t>(total);
 }
 

@@ -54,9 +54,10 @@ Gpu gpu_at(int index) {
   require(gpu.cooperative, "{} does not allow cooperative launches here", gpu.name);
   const char* other =
       std::getenv("ONEKERNEL_TARGET");  // NOLINT(concurrency-mt-unsafe): onekernel never sets one
-  if (other == nullptr || *other == 0) return {gpu.name, target};
+  if (other == nullptr || *other == 0) return {gpu.name, target, total_bytes(index)};
   const Target proxy = as_proxy(target, other);
-  return {fmt::format("{}, as {} with {} SMs", gpu.name, proxy.architecture, proxy.workers), proxy};
+  return {fmt::format("{}, as {} with {} SMs", gpu.name, proxy.architecture, proxy.workers), proxy,
+          total_bytes(index)};
 }
 
 Gpu find_gpu() { return gpu_at(0); }

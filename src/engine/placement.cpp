@@ -4,10 +4,10 @@
 #include "base/util.h"
 #include "compiler/compile.h"
 #include "cpu/cpu_backend.h"
+#include "engine/choose_formats.h"
 #include "engine/drafts.h"
 #include "engine/host.h"
 #include "engine/stored_tuning.h"
-#include "runtime/pack.h"
 
 namespace onekernel {
 namespace {
@@ -22,8 +22,11 @@ Placement place_on_gpu(const ModelSource& source, const Model& native, const Eng
     gpus = cuda::find_gpus(ranks);
     gpu.name = fmt::format("{} x {}", ranks, gpu.name);
   }
-  Placement placement =
-      place_on(gpu.target, native.dtype == DType::float32 ? source(DType::float16) : native, options, tuning);
+  const Model model = native.dtype == DType::float32 ? source(DType::float16) : native;
+  // Reading the weights takes long, so a plan that will be refused for its size does without.
+  Placement placement = place_on(gpu.target, model, options, tuning, false);
+  if (depends_on_weights(*placement.plan) && memory_bytes(*placement.plan) <= gpu.memory_bytes)
+    placement = place_on(gpu.target, model, options, tuning);
   placement.device_name = gpu.name;
   placement.ranks.gpus = std::move(gpus);
   if (options.device == Device::automatic)
@@ -33,24 +36,6 @@ Placement place_on_gpu(const ModelSource& source, const Model& native, const Eng
         fmt::format("the checkpoint is {}, and the GPU computes it in {}; the CPU can keep its precision",
                     name_of(native.dtype), name_of(placement.model.dtype)));
   return placement;
-}
-
-Compression compression_of(const EngineOptions& options, const WeightSource* weights) {
-  // Smaller groups are more precise, but take more bytes for their scales.
-  constexpr int kGroup = 128;
-  const Quantization kind = options.quantization;
-  const WeightFormat format = kind == Quantization::fp8        ? WeightFormat{Coding::fp8, kGroup}
-                              : kind == Quantization::int4     ? WeightFormat{Coding::int4, kGroup}
-                              : kind == Quantization::lossless ? WeightFormat{Coding::lossless}
-                                                               : WeightFormat{};
-  require(!options.quantize_head || is_scaled(format.coding),
-          "quantize_head is for quantization fp8 or int4: give one of those, or leave it out");
-  const auto survey = [&options](const Plan& plan, const WeightSource& source) {
-    return survey_patches(plan, source, [&](std::int64_t done, std::int64_t total) {
-      if (options.on_progress) options.on_progress(Phase::survey, done, total);
-    });
-  };
-  return {format, options.quantize_head, survey, weights};
 }
 
 }  // namespace
@@ -79,10 +64,18 @@ Placement place_on(Target target, Model model, const EngineOptions& options, con
   const std::int64_t pages = ceil_div(options.kv_cache_tokens.value_or(limits.max_model_len), kPagePositions);
   std::optional<TreeRules> rules = rules_for(options.speculation, target);
   std::vector<Draft> drafts = load_drafts(model, options);
-  Compression compression = compression_of(options, model.weights.get());
-  if (!reads_weights) compression.survey = nullptr;
+  const auto compression_for = [&](Quantization kind) {
+    Compression compression = compression_of(kind, options, model.weights.get());
+    if (!reads_weights) compression.survey = nullptr;
+    return compression;
+  };
+  const Compression compression = compression_for(options.quantization);
   Plan plan = compile(model.graph, target, pages, tuning, compression);
   check_lookups(limits, model.graph, plan.program);
+  if (options.quantization == Quantization::automatic && !rules && gains_from_lossless(plan)) {
+    Plan lossless = compile(model.graph, target, pages, tuning, compression_for(Quantization::lossless));
+    if (has_shrunk(lossless, plan)) plan = std::move(lossless);
+  }
   if (rules) {
     rules->positions = static_cast<int>(limits.max_model_len);
     plan = with_trees(std::move(plan), *rules, drafts, tuning, compression);

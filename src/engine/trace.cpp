@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "engine/choose_formats.h"
 #include "engine/internals.h"
 
 namespace onekernel {
@@ -92,6 +93,7 @@ Trace Engine::trace(std::int64_t prompt_tokens, std::int64_t new_tokens, const s
                            {"workers", plan.workers.size()},
                            {"ranks", plan.target.ranks},
                            {"tuning", state_->tuning},
+                           {"lossless", depends_on_weights(plan)},
                            {"dtype", name_of(info().dtype)},
                            {"events", plan.events.size()},
                            {"dependencies", plan.dependencies},

@@ -22,7 +22,7 @@ QUICK = {"Qwen3-8B", "Qwen3-30B-A3B"}
         pytest.param("Qwen3-8B", "float16", marks=pytest.mark.slow),
     ],
 )
-def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
+def test_the_default_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
     folder = BUILT_IN[preset].write(tmp_path)
     assert main(["explain", str(folder), "--target", "sm_90", "--dtype", dtype, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
@@ -31,7 +31,7 @@ def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("quantization", ["lossless", "fp8", "int4"])
+@pytest.mark.parametrize("quantization", ["none", "lossless", "fp8", "int4"])
 @pytest.mark.parametrize(
     ("preset", "target"), [("Qwen3-8B", "sm_90"), ("Qwen3-8B", "sm_80"), ("Qwen3-30B-A3B", "sm_90")]
 )

@@ -70,7 +70,7 @@ def _engine_options(
     draft_sampling: Annotated[
         str, _speculation("identical keeps the tokens, and multi-step their distribution.")
     ] = "identical",
-    quantization: Annotated[str, _engine("none, lossless, fp8 or int4: for 16-bit weights.")] = "none",
+    quantization: Annotated[str, _engine("auto, none, lossless, fp8 or int4: for 16-bit weights.")] = "auto",
     quantize_head: Annotated[
         bool, _engine("Make the output head fp8 or int4 too.", "--quantize-head")
     ] = False,

@@ -87,6 +87,10 @@ def explain(
     if source is not None and not on_gpu:
         raise InputError("--source needs a GPU target: no source is generated for the CPU")
 
+    if traced is not None and options.quantization == "auto":
+        options = dataclasses.replace(
+            options, quantization="lossless" if traced.facts["lossless"] else "none"
+        )
     # A lossless plan depends on the weights, and only the very one fits a trace.
     reads_weights = traced is not None and options.quantization == "lossless"
     checked = Source(model, options if reads_weights else dataclasses.replace(options, random_weights=True))

@@ -21,6 +21,7 @@ _FACTS: dict[str, type] = {
     "target": str,
     "dtype": str,
     "tuning": str,
+    "lossless": bool,
     "position": int,
     "workers": int,
     "ranks": int,
@@ -104,6 +105,7 @@ def parse_trace(text: str, name: str) -> Trace:
     if facts["onekernel_trace_version"] != _VERSION or "target" not in facts:
         raise InputError(f"{name} is from another version of onekernel: make the trace again")
     facts.setdefault("tuning", "")
+    facts.setdefault("lossless", False)
     try:
         _check_facts(facts)
         return Trace(name, facts, _records(document["traceEvents"]))

@@ -107,6 +107,7 @@ int cuCtxSynchronize() {
   return driver.capture != nullptr ? kUnsafeInCapture : check_context();
 }
 
+int cuDeviceTotalMem_v2(std::size_t* total, int /*device*/) { return give(total, kMemoryBytes); }
 int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
   *free = *total = kMemoryBytes;
   return check_context();

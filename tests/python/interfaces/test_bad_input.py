@@ -108,7 +108,7 @@ def test_a_bad_sampling_parameter_is_refused_by_name(llm, name, value):
         ({"draft": "ngram", "draft_nodes": 1}, "nodes is 1"),
         ({"draft": "ngram", "draft_depth": 9}, "depth is 9"),
         ({"draft": "ngram", "draft_branches": 0}, "branches is 0"),
-        ({"quantization": "awq"}, "one of none, lossless, fp8, int4"),
+        ({"quantization": "awq"}, "one of auto, none, lossless, fp8, int4"),
         ({"quantization": "lossless", "dtype": "float16"}, "lossless is for bfloat16"),
         ({"quantization": "lossless", "quantize_head": True}, "quantize_head is for"),
         ({"quantize_head": True}, "quantize_head is for"),

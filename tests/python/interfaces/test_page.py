@@ -119,6 +119,16 @@ def test_the_plan_that_ran_is_found_again_with_its_options(cli, tiny, explain_wi
     assert Page(tmp_path / "page.html").data == Page(tmp_path / "traced.html").data
 
 
+def test_a_trace_says_whether_the_weights_were_lossless(cli, tiny, explain_with, tmp_path):
+    files = ["-o", tmp_path / "trace.json", "--html", tmp_path / "traced.html"]
+    assert cli("trace", tiny, "--device", "cpu", "--quantization", "lossless", *files).status == 0
+    text = (tmp_path / "trace.json").read_text()
+    assert json.loads(text)["otherData"]["lossless"]
+    assert explain_with(text).status == 0
+    assert Page(tmp_path / "page.html").data == Page(tmp_path / "traced.html").data
+    assert "another plan" in explain_with(text, "--quantization", "none").err
+
+
 # Synthetic: tasks 0 and 1 multiply, task 2 needs both, and task 3 follows it on its worker.
 OUTLINE = {
     "stages": [{"streams": True}, {"streams": False}, {"streams": True}],
