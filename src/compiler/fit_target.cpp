@@ -37,7 +37,8 @@ void fit_target(Plan& plan, const Tuning& tuning, int least_scratch, int least_s
   for (const Stage& stage : plan.program.stages) {
     const Body& body = plan.program.bodies[stage.body];
     check_gpu_runs(stage, body);
-    if (stage.matrix >= 0) slot = std::max(slot, span_of(body.packing, body.anchor_dtype).slot_bytes(target.has_feeders));
+    if (stage.matrix >= 0)
+      slot = std::max(slot, span_of(body.packing, body.anchor_dtype).slot_bytes(target.has_feeders));
     plan.scratch_bytes = std::max(plan.scratch_bytes,
                                   std::visit([](const auto& op) { return op.scratch_bytes(); }, body.anchor));
   }

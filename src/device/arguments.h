@@ -61,8 +61,8 @@ struct TileShape {
   unsigned word;
 
   ONEKERNEL_SHARED static constexpr TileShape of(unsigned bytes, const Span& span, bool has_feeders) {
-    return {bytes / kSpanUnit | static_cast<unsigned>(span.bytes() / kSpanUnit << 3 | span.slot_tiles(has_feeders))
-                                    << kSizeBits};
+    return {bytes / kSpanUnit |
+            static_cast<unsigned>(span.bytes() / kSpanUnit << 3 | span.slot_tiles(has_feeders)) << kSizeBits};
   }
 
   [[nodiscard]] ONEKERNEL_SHARED unsigned bytes() const {

@@ -91,14 +91,27 @@ def explain(
         options = dataclasses.replace(
             options, quantization="lossless" if traced.facts["lossless"] else "none"
         )
-    # A lossless plan depends on the weights, and only the very one fits a trace.
-    reads_weights = traced is not None and options.quantization == "lossless"
-    checked = Source(model, options if reads_weights else dataclasses.replace(options, random_weights=True))
-    with reporting(checked.core_options()) as core_options:
-        choices = None if traced is None else one_line(traced.facts["tuning"])
-        planned = Planned(checked.checkpoint, one_line(target), core_options, workers, reads_weights, choices)
+
+    def plan(*, reads_weights: bool) -> tuple[Source, Planned, str]:
+        checked = Source(
+            model, options if reads_weights else dataclasses.replace(options, random_weights=True)
+        )
+        with reporting(checked.core_options()) as core_options:
+            choices = None if traced is None else one_line(traced.facts["tuning"])
+            planned = Planned(
+                checked.checkpoint, one_line(target), core_options, workers, reads_weights, choices
+            )
         # Before the slow part, since it may refuse the trace.
-        drawn = "" if html is None else page.render(one_line(model), planned, traced)
+        return checked, planned, "" if html is None else page.render(one_line(model), planned, traced)
+
+    try:
+        checked, planned, drawn = plan(reads_weights=False)
+    except InputError:
+        # Lossless weights that need an unusual room for patches have a plan of their own.
+        if traced is None or not traced.facts["lossless"] or options.quantization != "lossless":
+            raise
+        checked, planned, drawn = plan(reads_weights=True)
+    with reporting(checked.core_options()) as core_options:
         found = planned.explain(core_options)
     if source is not None:
         source.write_text(found.source, encoding="utf-8")

@@ -90,9 +90,9 @@ __device__ inline void start_bulk_copy(void* to, const void* from, unsigned byte
 
 // Likewise for 1 to kMost copies, which begin so many bytes apart and count as one arrival together.
 template <unsigned kMost>
-__device__ __forceinline__ void start_bulk_copies(unsigned count, void* to, unsigned to_pitch, const char* from,
-                                                  unsigned from_pitch, unsigned bytes, Barrier& landed,
-                                                  unsigned long long policy) {
+__device__ __forceinline__ void start_bulk_copies(unsigned count, void* to, unsigned to_pitch,
+                                                  const char* from, unsigned from_pitch, unsigned bytes,
+                                                  Barrier& landed, unsigned long long policy) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&landed)),
                "r"(count * bytes)
                : "memory");

@@ -67,9 +67,10 @@ __device__ __forceinline__ bool feed_patch(const Arguments& arguments, const cha
     if (lane == 0) expect_bytes(control().full[slot], input_bytes + kPatchTiles * (side_bytes + code_bytes));
     __syncwarp();
     if (lane <= kPatchTiles)
-      start_expected_copy(slot_at(static_cast<int>(slot)) +
-                              (brings_input ? 0 : kInputBytes + lane * kTileRoom + span.side_bytes - side_bytes),
-                          from, brings_input ? input_bytes : side_bytes + code_bytes, control().full[slot]);
+      start_expected_copy(
+          slot_at(static_cast<int>(slot)) +
+              (brings_input ? 0 : kInputBytes + lane * kTileRoom + span.side_bytes - side_bytes),
+          from, brings_input ? input_bytes : side_bytes + code_bytes, control().full[slot]);
     if (!brings_input) from += side_bytes;
   }
   return true;

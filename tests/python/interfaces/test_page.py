@@ -11,7 +11,7 @@ from onekernel.page import _timing
 from onekernel.page._layers import kind_of, layers_of
 from onekernel.page._trace import Times
 from support.page import MARKUP, Page, folder_named_with_markup
-from support.tiny import edit_json
+from support.tiny import edit_json, edit_tensors, make_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -119,14 +119,20 @@ def test_the_plan_that_ran_is_found_again_with_its_options(cli, tiny, explain_wi
     assert Page(tmp_path / "page.html").data == Page(tmp_path / "traced.html").data
 
 
-def test_a_trace_says_whether_the_weights_were_lossless(cli, tiny, explain_with, tmp_path):
+@pytest.mark.parametrize(("zeros", "needs_weights"), [(6, False), (200, True)])
+def test_a_lossless_plan_is_found_again_without_the_option(cli, explain_with, tmp_path, zeros, needs_weights):
+    model = make_checkpoint(tmp_path / "model", hidden_size=512, intermediate_size=1024)
+    with edit_tensors(model) as tensors:
+        for name in filter(lambda name: "up_proj" in name, tensors):
+            tensors[name][0, :zeros] = 0
     files = ["-o", tmp_path / "trace.json", "--html", tmp_path / "traced.html"]
-    assert cli("trace", tiny, "--device", "cpu", "--quantization", "lossless", *files).status == 0
+    assert cli("trace", model, "--device", "cpu", "--quantization", "lossless", *files).status == 0
     text = (tmp_path / "trace.json").read_text()
-    assert json.loads(text)["otherData"]["lossless"]
-    assert explain_with(text).status == 0
+    assert explain_with(text, model=model).status == 0
     assert Page(tmp_path / "page.html").data == Page(tmp_path / "traced.html").data
-    assert "another plan" in explain_with(text, "--quantization", "none").err
+    assert "another plan" in explain_with(text, "--quantization", "none", model=model).err
+    (model / "model.safetensors").unlink()
+    assert (explain_with(text, model=model).status != 0) == needs_weights
 
 
 # Synthetic: tasks 0 and 1 multiply, task 2 needs both, and task 3 follows it on its worker.
