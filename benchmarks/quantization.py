@@ -43,7 +43,7 @@ SUBJECTS = {
     # These decide where lossless is the default.
     **{
         f"{name}-{kind}": Subject(ALL_PRESETS[name], kind)
-        for name in ["SmolLM2-135M", "Qwen3-0.6B", "Llama-3.2-1B", "Qwen3-30B-A3B"]
+        for name in ["Qwen3-0.6B", "Llama-3.2-1B", "Qwen3-30B-A3B"]
         for kind in KINDS[:2]
     },
     "gpt-oss-20b-mxfp4": Subject(with_mxfp4_experts(OTHER_PRESETS["gpt-oss-20b"])),
