@@ -1,10 +1,12 @@
 """`doctor`, on this machine and with stand-ins for the driver."""
 
+import itertools
 import json
 import os
 import platform
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,13 @@ def test_it_reports_this_installation_and_counts_the_cache(cli, tmp_path, monkey
     assert 1 <= report["cpu"]["threads"] <= os.cpu_count()
     assert (report["cache"]["kernels"], report["cache"]["bytes"], report["cache"]["writable"]) == (1, 5, True)
     assert report["cpu"]["name"] in cli("doctor").out
+
+
+def test_it_reports_every_dependency_and_extra(cli):
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    requirements = itertools.chain(project["dependencies"], *project["optional-dependencies"].values())
+    names = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    assert set(cli("doctor", "--json").json()["packages"]) == names
 
 
 def test_it_lists_each_gpu_and_says_which_cannot_be_used(made_up_driver):
