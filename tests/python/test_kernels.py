@@ -22,16 +22,24 @@ QUICK = {"Qwen3-8B", "Qwen3-30B-A3B"}
         pytest.param("Qwen3-8B", "float16", marks=pytest.mark.slow),
     ],
 )
-def test_the_default_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
+def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
     folder = BUILT_IN[preset].write(tmp_path)
-    assert main(["explain", str(folder), "--target", "sm_90", "--dtype", dtype, "--json"]) == 0
+    options = ["--target", "sm_90", "--dtype", dtype, "--quantization", "none", "--json"]
+    assert main(["explain", str(folder), *options]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["registers"] > 0
     assert result["spill_bytes"] == 0
 
 
+def test_a_large_model_is_lossless_by_default_and_has_none(tmp_path, capsys):
+    assert main(["explain", str(PRESETS["Qwen3-8B"].write(tmp_path)), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["bytes_per_step"] < 12e9
+    assert result["spill_bytes"] == 0
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("quantization", ["none", "lossless", "fp8", "int4"])
+@pytest.mark.parametrize("quantization", ["lossless", "fp8", "int4"])
 @pytest.mark.parametrize(
     ("preset", "target"), [("Qwen3-8B", "sm_90"), ("Qwen3-8B", "sm_80"), ("Qwen3-30B-A3B", "sm_90")]
 )

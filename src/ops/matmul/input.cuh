@@ -51,8 +51,9 @@ class MatmulInput {
   static constexpr bool kIsInColumns =
       kWidth <= kDraftWidth && Body::Format::kSpan.slot_tiles(kHasFeeders) > 1;
   // For the same reason, a task of several groups evaluates its input only once if registers can keep it.
+  // Patches, or a ring without feeders, leave too few.
   static constexpr bool kCanRecall =
-      kIsInColumns && kWidth == kDraftWidth && kBatches <= 2 && !Body::Format::kHasPatches;
+      kHasFeeders && kIsInColumns && kWidth == kDraftWidth && kBatches <= 2 && !Body::Format::kHasPatches;
 
   // One chunk as mma operands. Lane 4g + q has the eight columns from 8q on of each block, as it has those of
   // the weights: a sum does not care that both are permuted alike. The first four are for one mma, and the
