@@ -17,9 +17,9 @@ constexpr int kSlotSpans = kSlotColumns / kSpanColumns;
 constexpr int kSpanUnit = 32;
 // Tiles begin at multiples of this.
 constexpr int kTileAlignment = 256;
+constexpr int kMostSlotTiles = 4;
 // A slot takes several tiles up to here. Larger ones would leave the ring too few to pace its copies with.
 // Some GPUs without feeders have less than half the shared memory.
-constexpr int kMostSlotTiles = 4;
 ONEKERNEL_SHARED constexpr int most_slot_bytes(bool has_feeders) { return (has_feeders ? 26 : 20) << 10; }
 
 struct Span {
