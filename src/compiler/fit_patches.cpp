@@ -7,8 +7,6 @@
 namespace onekernel {
 namespace {
 
-bool is_lossless(const Tensor& tensor) { return tensor.packing.coding == Coding::lossless; }
-
 std::int64_t bytes_as(const Tensor& matrix, const Packing& packing) {
   return ceil_div(matrix.rows, kTileRows) * tile_pitch(tile_bytes(packing, matrix.dtype, matrix.columns));
 }
@@ -23,18 +21,19 @@ Packing packing_with(const Tensor& matrix, int needed, int room) {
 void fit_patches(Plan& plan, const Compression& compression) {
   Program& program = plan.program;
   std::vector<Tensor>& tensors = program.tensors;
-  if (std::ranges::none_of(tensors, is_lossless)) return;
+  if (std::ranges::none_of(tensors, &Packing::is_lossless, &Tensor::packing)) return;
   const std::vector<int> needed = compression.survey && compression.weights != nullptr
                                       ? compression.survey(plan, *compression.weights)
                                       : std::vector(tensors.size(), kUsualPatches);
   const int room = std::ranges::min(kPatchRooms, {}, [&](int tried) {
     std::int64_t bytes = 0;
     for (int i = 0; i < count_of(tensors); ++i)
-      if (is_lossless(tensors[i])) bytes += bytes_as(tensors[i], packing_with(tensors[i], needed[i], tried));
+      if (tensors[i].packing.is_lossless())
+        bytes += bytes_as(tensors[i], packing_with(tensors[i], needed[i], tried));
     return bytes;
   });
   for (int i = 0; i < count_of(tensors); ++i)
-    if (is_lossless(tensors[i])) tensors[i].packing = packing_with(tensors[i], needed[i], room);
+    if (tensors[i].packing.is_lossless()) tensors[i].packing = packing_with(tensors[i], needed[i], room);
 
   std::vector<Body> bodies;
   for (Stage& stage : program.stages) {

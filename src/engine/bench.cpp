@@ -134,8 +134,7 @@ Benchmark Engine::bench(const Workload& workload, const std::stop_token& stop) {
     runs.push_back(run());
 
   const std::int64_t steps = workload.new_tokens - 1;
-  // Before position 0 there is no cache.
-  const std::int64_t weights = onekernel::bytes_per_step(state_->plan->program, -1);
+  const std::int64_t weights = weight_bytes_per_step(state_->plan->program);
   const std::int64_t cache = bytes_per_step(workload.prompt_tokens + (steps - 1) / 2) - weights;
   Benchmark result{.us_per_step = median_of(each_of(runs, &Run::step_seconds)) * 1e6,
                    .bytes_per_step = weights + workload.batch * cache,

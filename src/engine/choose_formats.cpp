@@ -12,9 +12,6 @@ namespace {
 // and 290 KB were measured to lose and to gain.
 constexpr std::int64_t kLeastTaskBytes = std::int64_t{160} << 10;
 
-// Before position 0 there is no cache.
-std::int64_t bytes_read(const Plan& plan) { return bytes_per_step(plan.program, -1); }
-
 }  // namespace
 
 Compression compression_of(Quantization kind, const EngineOptions& options, const WeightSource* weights) {
@@ -35,8 +32,7 @@ Compression compression_of(Quantization kind, const EngineOptions& options, cons
 }
 
 bool depends_on_weights(const Plan& plan) {
-  const auto is_lossless = [](const Tensor& tensor) { return tensor.packing.coding == Coding::lossless; };
-  return std::ranges::any_of(plan.program.tensors, is_lossless) ||
+  return std::ranges::any_of(plan.program.tensors, &Packing::is_lossless, &Tensor::packing) ||
          std::ranges::any_of(plan.drafts, depends_on_weights);
 }
 
@@ -46,11 +42,11 @@ bool gains_from_lossless(const Plan& plan) {
     return stage.matrix >= 0 && program.tensors[stage.matrix].dtype == DType::bfloat16;
   });
   return plan.target.architecture == "sm_90" && plan.target.ranks == 1 && !plan.has_formats && matmuls > 0 &&
-         bytes_read(plan) >= kLeastTaskBytes * matmuls * plan.target.workers;
+         weight_bytes_per_step(plan.program) >= kLeastTaskBytes * matmuls * plan.target.workers;
 }
 
 bool has_shrunk(const Plan& lossless, const Plan& plain) {
-  return 8 * bytes_read(lossless) <= 7 * bytes_read(plain);
+  return 8 * weight_bytes_per_step(lossless.program) <= 7 * weight_bytes_per_step(plain.program);
 }
 
 }  // namespace onekernel

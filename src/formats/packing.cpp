@@ -9,7 +9,7 @@ namespace onekernel {
 
 Span span_of(const Packing& packing, DType dtype) {
   if (packing.is_plain()) return {0, kTileRows * kBlockColumns * size_of(dtype)};
-  if (packing.coding == Coding::lossless) return lossless_span(packing.patches);
+  if (packing.is_lossless()) return lossless_span(packing.patches);
   return scaled_span(packing.coding == Coding::fp8 ? 8 : 4, packing.group,
                      (packing.coding == Coding::int4 ? 2 : 1) * size_of(dtype));
 }
@@ -36,7 +36,7 @@ std::string device_type(const Packing& packing) {
 
 void unpack_tile(const Packing& packing, DType dtype, std::int64_t columns, const std::byte* tile,
                  float* out) {
-  if (packing.coding == Coding::lossless) return unpack_lossless(packing.patches, columns, tile, out);
+  if (packing.is_lossless()) return unpack_lossless(packing.patches, columns, tile, out);
   unpack_scaled(packing, dtype, columns, tile, out);
 }
 

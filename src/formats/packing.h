@@ -17,6 +17,7 @@ struct Packing {
   int patches = 0;  // lossless: the most in a span
 
   [[nodiscard]] bool is_plain() const { return coding == Coding::plain; }
+  [[nodiscard]] bool is_lossless() const { return coding == Coding::lossless; }
   bool operator==(const Packing&) const = default;
 };
 

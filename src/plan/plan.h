@@ -78,5 +78,7 @@ std::int64_t cache_bytes(const Plan& plan);
 
 // The weights and cache that one step of one token at `position` needs, unpadded and each counted once.
 std::int64_t bytes_per_step(const Program& program, std::int64_t position);
+// The weights alone, since before position 0 there is no cache.
+inline std::int64_t weight_bytes_per_step(const Program& program) { return bytes_per_step(program, -1); }
 
 }  // namespace onekernel

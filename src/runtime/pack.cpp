@@ -113,7 +113,7 @@ std::vector<int> survey_patches(const Plan& plan, const WeightSource& source, co
   const std::vector<Tensor>& tensors = plan.program.tensors;
   std::vector<Job> jobs;
   for (int i = 0; i < count_of(tensors); ++i)
-    if (tensors[i].packing.coding == Coding::lossless) add_jobs(tensors[i], i, source, jobs);
+    if (tensors[i].packing.is_lossless()) add_jobs(tensors[i], i, source, jobs);
   std::vector<int> needed(tensors.size());
   std::mutex mutex;
   const auto count = [&](const Job& job, Packer& packer) {

@@ -60,7 +60,7 @@ std::span<const std::byte> Packer::pack(const Tensor& matrix, Interval rows) {
   if (matrix.packing.is_plain()) return pack_plain(matrix, rows);
   const std::int64_t tiles = rows.size() / kTileRows;
   coded_.assign(tiles * matrix.tile_pitch(), std::byte{0});
-  if (matrix.packing.coding == Coding::lossless) {
+  if (matrix.packing.is_lossless()) {
     const std::span plain = pack_plain(matrix, rows);
     for (std::int64_t tile = 0; tile < tiles; ++tile)
       require(pack_lossless(matrix.packing.patches, matrix.columns, &plain[tile * plain.size() / tiles],
