@@ -127,8 +127,6 @@ def test_a_soak_has_no_wrong_token_no_leaked_page_and_flat_memory(tiny_folder, d
 
     flags = ["--device", device, "--threads", 1, "--kv-cache-tokens", 2 * CONTEXT, "--max-num-seqs", 16]
     with command(tiny_folder, *flags, preexec_fn=without_huge_pages) as client:
-        # With a GPU, the process grows by 3 MB in its first few hundred requests.
-        asyncio.run(load(client, cases, iter(range(count, count + 400))))
         memory = []
         for quarter in range(4):
             asyncio.run(load(client, cases, iter(range(quarter, count, 4))))
