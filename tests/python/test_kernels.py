@@ -31,6 +31,22 @@ def test_the_kernel_has_no_spills(preset, dtype, tmp_path, capsys):
     assert result["spill_bytes"] == 0
 
 
+SPILLS = pytest.mark.xfail(strict=True, reason="its lossless kernel spills, as docs/benchmarks.md says")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "preset",
+    [
+        pytest.param(name, marks=[SPILLS] if name in {"Qwen2.5-7B", "gpt-oss-20b"} else [])
+        for name in BUILT_IN
+    ],
+)
+def test_nor_has_the_default_kernel(preset, tmp_path, capsys):
+    assert main(["explain", str(BUILT_IN[preset].write(tmp_path)), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["spill_bytes"] == 0
+
+
 def test_a_large_model_is_lossless_by_default_and_has_none(tmp_path, capsys):
     assert main(["explain", str(PRESETS["Qwen3-8B"].write(tmp_path)), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
