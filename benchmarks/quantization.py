@@ -2,10 +2,8 @@
 
 import argparse
 import dataclasses
-import json
 import math
 import pydoc_data.topics
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,12 +17,10 @@ import decode
 from engine import Case, time_case
 from onekernel import LLM
 from presets import ALL_PRESETS, LARGE_PRESETS, OTHER_PRESETS, PRESETS, Preset
+from rows import Row, report
 
-FORMAT_VERSION = 1
 BATCH = 8
 KINDS = ["none", "lossless", "fp8", "int4"]
-
-Row = dict[str, Any]
 
 
 class Subject(NamedTuple):
@@ -133,15 +129,6 @@ def measure_quality(arguments: argparse.Namespace) -> Iterator[tuple[str, Row]]:
         yield kind + (", head too" if head else ""), row
 
 
-def report(results: dict[str, Row]) -> str:
-    first = next(iter(results.values()))
-    titles = [title for title in first if title != "device"]
-    lines = [f"{first['device']}:", "", f"| | {' | '.join(titles)} |", "|---|" + "---:|" * len(titles)]
-    for name, row in results.items():
-        lines.append(f"| {name} | {' | '.join(f'{row[title]:.5g}' for title in titles)} |")
-    return "\n".join(lines)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
@@ -165,14 +152,7 @@ def main() -> None:
     if arguments.measure is measure_quality and (arguments.windows < 1 or arguments.window < 2):
         parser.error("it takes at least one window of two tokens")
 
-    results: dict[str, Row] = {}
-    for name, row in arguments.measure(arguments):
-        results[name] = row
-        print(f"{name}: {json.dumps(row, ensure_ascii=False)}", file=sys.stderr, flush=True)
-        if arguments.output is not None:
-            document = {"version": FORMAT_VERSION, "results": results}
-            arguments.output.write_text(json.dumps(document, indent=2) + "\n")
-    print(report(results))
+    report(arguments.measure(arguments), arguments.output)
 
 
 if __name__ == "__main__":

@@ -1,56 +1,19 @@
 """Times virtual ranks on one GPU, and projects large models onto several from one rank's traced stages."""
 
 import argparse
-import collections
 import dataclasses
 import json
 import os
-import statistics
-import tempfile
-from pathlib import Path
 
 import decode
 from onekernel import _core
-from onekernel._options import Options
-from onekernel._source import Source
 from presets import LARGE_PRESETS, PRESETS, Preset
+from stages import Stages, start, traced_stages
 
 FORMAT_VERSION = 1
 LINK_DELAY_NS = 2000
 # Of a projected model, so many are run.
 TRACED_LAYERS = 8
-
-# The mean µs from the end of one stage to the end of the next, by the last parts of its name.
-Stages = dict[str, float]
-
-
-def start(preset: Preset, device: str, ranks: int = 1, delay_ns: int = 0) -> _core.Engine:
-    tuning = _core.Tuning()
-    tuning.link_delay_ns = delay_ns
-    options = Options(
-        device=device,
-        random_weights=True,
-        tuned=False,
-        quantization="none",
-        max_model_len=1024,
-        max_num_seqs=1,
-        tensor_parallel_size=ranks,
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        return Source(preset.write(Path(scratch)), options).start(tuning)
-
-
-def traced_stages(engine: _core.Engine) -> tuple[Stages, float]:
-    """Those of a layer, and the µs of the whole step."""
-    events = json.loads(engine.trace(decode.PROMPT_TOKENS, decode.NEW_TOKENS // 2).json)["traceEvents"]
-    ends: dict[str, float] = {}
-    for event in sorted((e for e in events if e.get("cat") == "run"), key=lambda e: e["args"]["task"]):
-        ends[event["name"]] = max(ends.get(event["name"], 0), event["ts"] + event["dur"])
-    times = collections.defaultdict(list)
-    for (name, end), before in zip(ends.items(), [0.0, *ends.values()], strict=False):
-        if name.startswith("layers."):
-            times[name.split(".", 2)[2]].append(end - before)
-    return {name: statistics.mean(each) for name, each in times.items()}, max(ends.values())
 
 
 def time_ranks(preset: Preset, device: str) -> dict[str, Stages]:

@@ -24,16 +24,27 @@ RUNS = {
     "captured": Run("decode.py Llama-3.2-1B Qwen3-8B --frontend torch --no-baseline"),
     "experts": Run("engine.py --preset Qwen3-30B-A3B greedy batch-8-sampled prefill --no-baseline"),
     "engine": Run("engine.py", without_baseline="--no-baseline"),
+    "stages": Run("stages.py"),
     "serve": Run("serve.py"),
+    "serve-default": Run("serve.py --serve-options=--quantization=auto"),
     "acceptance": Run("speculation.py acceptance"),
     "rounds": Run("speculation.py rounds"),
     "formats": Run("quantization.py speed"),
     "lossless": Run("engine.py --quantization lossless --no-baseline"),
     "quality": Run("quantization.py quality"),
+    "tuning": Run("tuning.py"),
     "ranks": Run("ranks.py"),
     "sm_80": Run("decode.py Qwen3-8B --no-baseline", "sm_80:132"),
     "sm_89": Run("decode.py Qwen3-8B --no-baseline", "sm_89:128"),
+    "memory": Run("memory.py"),
+    "cpu": Run("decode.py SmolLM2-135M --device cpu"),
+    "compile-time": Run("compile_time.py"),
     "compiled": Run("compiled.py", without_baseline="--skip inductor --skip eager"),
+    "compiled-cpu": Run(
+        "compiled.py MLP MiniLM-L6 Whisper-tiny T5-small ViT-base ResNet-18 training "
+        "--device cpu --skip inductor",
+        without_baseline="--skip eager",
+    ),
 }
 
 

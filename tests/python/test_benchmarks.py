@@ -144,3 +144,41 @@ def test_a_benchmark_that_fails_does_not_stop_the_others(script, monkeypatch, tm
     assert "bad: failed" in capsys.readouterr().out
     assert "no preset 'Llama-9'" in (tmp_path / "bad.log").read_text()
     assert "--no-baseline" in (tmp_path / "good.md").read_text()
+
+
+def test_a_run_without_the_baseline_gets_the_options_for_that(script, monkeypatch, tmp_path):
+    run_all = script("run_all")
+    monkeypatch.setattr(run_all, "RUNS", {"one": run_all.Run("decode.py Llama-9", without_baseline="--help")})
+    for flags, status in [([], 1), (["--no-baseline"], 0)]:
+        monkeypatch.setattr(sys, "argv", ["run_all", str(tmp_path), *flags])
+        assert run_all.main() == status
+
+
+@pytest.fixture
+def rows_of(script, monkeypatch, tmp_path):
+    """Runs a script on a tiny preset."""
+    presets = script("presets")
+    monkeypatch.setitem(
+        presets.ALL_PRESETS, "tiny", presets.Preset("Llama", 2, 256, 2, 1, 128, 256, 16, 4096)
+    )
+
+    def run(name, *flags):
+        output = tmp_path / "results.json"
+        monkeypatch.setattr(sys, "argv", [name, "tiny", *flags, "--output", str(output)])
+        script(name).main()
+        return json.loads(output.read_text())["results"]
+
+    return run
+
+
+def test_a_layer_is_traced_as_its_five_stages(rows_of, device, capsys):
+    row = rows_of("stages", "--device", device)["tiny"]
+    assert list(row)[2:] == ["qkv", "attention", "output", "gate_up", "down"]
+    assert 0 < 2 * sum(list(row.values())[2:]) < row["Whole step"]
+    assert "| | Whole step | qkv |" in capsys.readouterr().out
+
+
+def test_a_search_counts_its_candidates(rows_of):
+    row = rows_of("tuning", "--device", "cpu", "--budget", "0.5")["tiny"]
+    assert row["Faults"] == 0 < row["Timed"] + row["Pruned"] + row["Untried"]
+    assert row["Tuned, µs"] <= row["Default, µs"]
