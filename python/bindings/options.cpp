@@ -75,11 +75,7 @@ void bind_options(nb::module_& m) {
         };
       });
 
-  nb::class_<Tuning>(m, "Tuning")
-      .def(nb::init<>())
-      .def_rw("poll_limit_bytes", &Tuning::poll_limit_bytes)
-      .def_rw("queue_depth", &Tuning::queue_depth)
-      .def_rw("link_delay_ns", &Tuning::link_delay_ns);
+  nb::class_<Tuning>(m, "Tuning").def(nb::init<>()).def_rw("link_delay_ns", &Tuning::link_delay_ns);
 
   nb::class_<SamplingParams>(m, "SamplingParams")
       .def(nb::init<>())

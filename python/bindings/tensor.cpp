@@ -112,7 +112,6 @@ void bind_graph(nb::module_& m) {
       .def("custom", [](Graph& graph, const SharedCustom& shared,
                         std::vector<Value> inputs) { return graph.custom(shared.custom, std::move(inputs)); })
       .def("set_scope", &Graph::set_scope)
-      .def("element", [](const Graph& graph, Value x) { return graph[x].type.element; })
       .def("dims", [](const Graph& graph, Value x) { return graph[x].type.dims; })
       .def("__str__", [](const Graph& graph) { return to_string(graph); });
 }

@@ -9,6 +9,8 @@ namespace onekernel {
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
 
+constexpr double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
+
 template <class Container>
 int count_of(const Container& items) {
   return static_cast<int>(items.size());

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "base/check.h"
-#include "base/util.h"
 #include "compiler/compile.h"
 #include "compiler/passes.h"
 

@@ -6,8 +6,6 @@ namespace onekernel {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
-// Far more than any memory, and far enough from overflow that sums of such sizes stay exact.
-constexpr std::int64_t kMaxBytes = std::int64_t{1} << 56;
 
 std::int64_t bytes_of(const Tensor& tensor, std::int64_t pages) {
   const int element = size_of(tensor.dtype);
@@ -22,7 +20,7 @@ std::int64_t bytes_of(const Tensor& tensor, std::int64_t pages) {
       break;
   }
   const std::int64_t page = kPagePositions * tensor.columns * element;
-  require(pages >= 1 && pages <= kMaxBytes / page, "{} cannot have {} pages", tensor.name, pages);
+  require(pages >= 1 && pages <= kMaxPlanBytes / page, "{} cannot have {} pages", tensor.name, pages);
   return pages * page;
 }
 
@@ -49,7 +47,7 @@ void lay_out(Plan& plan, std::int64_t pages, const Tuning& tuning) {
       if (tensors[i].role != role || buffer.polled != polled) continue;
       buffer.offset = layout.bytes;
       layout.bytes += round_up(buffer.bytes, kAlignment);
-      require(layout.bytes <= kMaxBytes, "the plan needs more memory than can be addressed");
+      require(layout.bytes <= kMaxPlanBytes, "the plan needs more memory than can be addressed");
     }
   };
   for (const Role role : {Role::matrix, Role::vector, Role::cache, Role::activation}) place(role, false);

@@ -45,7 +45,7 @@ void plan_wide(Plan& plan, const Tuning& tuning) {
       tuning.wide_rows == 0)
     return;
   const Program& program = plan.program;
-  WidePlan wide{.rows = static_cast<int>(round_up(tuning.wide_rows, kWidePatchTokens)),
+  WidePlan wide{.rows = static_cast<int>(round_up(tuning.wide_rows, kWidePlotTokens)),
                 .offsets = std::vector<std::int64_t>(program.tensors.size(), -1)};
   // It counts an expert's tokens in 16 bits.
   require(!plan.has_routes || wide.rows < 1 << 16, "experts cannot have chunks of {} tokens", wide.rows);

@@ -14,7 +14,7 @@ struct Tuning {
   std::int64_t poll_limit_bytes = std::int64_t{128} << 10;
   // Copies that a feeder keeps in flight while its tasks wait for them, or 0 to choose for each stage.
   int queue_depth = 0;
-  // The most tokens that the wide kernel takes at once, or 0 for no such kernel. With fewer, its last patches
+  // The most tokens that the wide kernel takes at once, or 0 for no such kernel. With fewer, its last plots
   // leave more SMs idle; more take more memory.
   int wide_rows = 2048;
   // For experiments: makes the links between ranks slower.

@@ -50,8 +50,6 @@ std::optional<std::int64_t> room_in_group(const fs::path& folder, const GroupFil
   return *limit - std::clamp<std::int64_t>(used, 0, *limit);
 }
 
-double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
-
 }  // namespace
 
 std::optional<std::int64_t> available_memory(const fs::path& root) {

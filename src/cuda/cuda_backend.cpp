@@ -4,7 +4,6 @@
 
 #include "base/check.h"
 #include "base/convert.h"
-#include "base/util.h"
 #include "cuda/local_ranks.h"
 #include "cuda/nvrtc.h"
 

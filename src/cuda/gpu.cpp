@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/check.h"
+#include "base/util.h"
 #include "cuda/cubin_cache.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/driver.h"
@@ -18,8 +19,6 @@ namespace {
 constexpr int kOldestDriver = 13000;
 // For the task lists, the page tables and the kernel's code.
 constexpr std::int64_t kSpareBytes = std::int64_t{64} << 20;
-
-double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) * 1e-9; }
 
 struct Compiled {
   CachedBinary cached{.from_cache = true};

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "base/util.h"
 #include "models/printable.h"
 
 namespace onekernel {

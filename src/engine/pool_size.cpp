@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/util.h"
-
 namespace onekernel {
 
 PoolSize size_pool(const Placement& placement, const EngineOptions& options,

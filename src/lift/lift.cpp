@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/util.h"
 #include "compiler/rewriter.h"
 #include "lift/lifter.h"
 #include "lift/norms.h"

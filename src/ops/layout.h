@@ -146,12 +146,13 @@ constexpr int kInputBarrierBytes = kWarps * kInputPlaces * 8;
 
 // ---- The same in the wide kernel ----
 
-// A worker multiplies so many of a matrix's rows by so many tokens at once. A slot has 64 columns of both.
-constexpr int kWidePatchRows = 128;
-constexpr int kWidePatchTokens = 256;
-constexpr int kWideSlotBytes = (kWidePatchRows + kWidePatchTokens) * 128;
+// A worker multiplies a plot at once: so many of a matrix's rows by so many tokens. A slot has 64 columns of
+// both.
+constexpr int kWidePlotRows = 128;
+constexpr int kWidePlotTokens = 256;
+constexpr int kWideSlotBytes = (kWidePlotRows + kWidePlotTokens) * 128;
 constexpr int kWideSlots = 4;
-constexpr int kWideScratchBytes = 2 * 64 * (kWidePatchRows / 2 + 4) * 4;
+constexpr int kWideScratchBytes = 2 * 64 * (kWidePlotRows / 2 + 4) * 4;
 constexpr int kWideControlBytes = 1024;
 constexpr int kWideSharedBytes = kWideControlBytes + kWideSlots * kWideSlotBytes + kWideScratchBytes;
 

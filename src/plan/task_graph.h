@@ -12,6 +12,9 @@
 
 namespace onekernel {
 
+// Far more than any memory, and far enough from overflow that sums of such sizes stay exact.
+constexpr std::int64_t kMaxPlanBytes = std::int64_t{1} << 56;
+
 // Columns of an activation or a cache, in the rows of this step's tokens. Weights never change, so they
 // have no regions.
 struct Region {

@@ -64,8 +64,6 @@ class EngineOptions:
     ) -> None: ...
 
 class Tuning:
-    poll_limit_bytes: int
-    queue_depth: int
     link_delay_ns: int
 
 class SamplingParams:

@@ -24,7 +24,7 @@ class AttentionPiece : PieceMerger<Shape, Body> {
 
   static constexpr bool kHasLateValues = Pages<Shape, Body, Ring>::kHasLateValues;
 
-  enum Part : unsigned char { kKey, kValuePart, kQuery };
+  enum Part : unsigned char { kKey, kValuePart };
 
  public:
   __device__ AttentionPiece(const Task<Body>& task, Ring& ring, int kv_head, const Piece<Shape>& piece)

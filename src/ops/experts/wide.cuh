@@ -1,5 +1,5 @@
 // Experts in the wide kernel. The workers stage a row for each choice, grouped by expert, and then take the
-// patches of each expert's matmul. Where a row lands in its group changes none of its bits.
+// plots of each expert's matmul. Where a row lands in its group changes none of its bits.
 #pragma once
 
 #include "ops/experts/shape.cuh"
@@ -9,11 +9,11 @@ namespace onekernel::device::wide {
 
 __device__ inline int group_rows(int tokens) { return ceil_div(tokens, kWideRowGroup) * kWideRowGroup; }
 
-// Goes through this worker's patches, of all experts in turn.
-struct ExpertPatches {
+// Goes through this worker's plots, of all experts in turn.
+struct ExpertPlots {
   int expert = 0;
-  int first_row = 0;                                                       // of its group
-  int patch = static_cast<int>(blockIdx.x) - static_cast<int>(gridDim.x);  // among its own
+  int first_row = 0;                                                      // of its group
+  int plot = static_cast<int>(blockIdx.x) - static_cast<int>(gridDim.x);  // among its own
 
   // For a whole warp.
   [[nodiscard]] __device__ int tokens() const {
@@ -23,11 +23,11 @@ struct ExpertPatches {
   // Likewise. Returns whether there is another.
   __device__ bool advance(int experts, int tiles) {
 #pragma unroll 1
-    for (patch += static_cast<int>(gridDim.x); expert < experts; ++expert) {
+    for (plot += static_cast<int>(gridDim.x); expert < experts; ++expert) {
       const int own = tokens();
-      const int count = Patches(own, tiles).count;
-      if (patch < count) return true;
-      patch -= count;
+      const int count = Plots(own, tiles).count;
+      if (plot < count) return true;
+      plot -= count;
       first_row += group_rows(own);
     }
     return false;
@@ -44,18 +44,18 @@ __device__ inline void feed_experts(const Arguments& arguments, const unsigned l
   bounded_wait(arguments, [] { return control().is_feeding_experts == 1; });
   fence_proxies();
 #pragma unroll 1
-  for (ExpertPatches at; at.advance(word(kStageExperts), word(kStageTiles));) {
+  for (ExpertPlots at; at.advance(word(kStageExperts), word(kStageTiles));) {
     const int tiles = word(kStageTiles);
     const int tokens = at.tokens();
     if (tokens == 0) return;  // only once a wait has been given up
-    const Patches patches(tokens, tiles);
-    const int first = patches.first_token(at.patch);
-    const long long tile = 1LL * at.expert * tiles + min(patches.first_tile(at.patch) + lane, tiles - 1);
-    const char* from = lane == kPatchTiles ? arguments.staged + 1LL * (at.first_row + first) * kLineBytes
-                                           : tile_at<Kernel>(record, tile, word(kStageBlocks));
+    const Plots plots(tokens, tiles);
+    const int first = plots.first_token(at.plot);
+    const long long tile = 1LL * at.expert * tiles + min(plots.first_tile(at.plot) + lane, tiles - 1);
+    const char* from = lane == kPlotTiles ? arguments.staged + 1LL * (at.first_row + first) * kLineBytes
+                                          : tile_at<Kernel>(record, tile, word(kStageBlocks));
     const int rows = wide_expert_rows(arguments.width, word(kStageExperts), word(kStageChosen));
-    if (!feed_patch(arguments, from, span_of<Kernel>(record), word(kStageBlocks),
-                    min(tokens - first, kWidePatchTokens) * kLineBytes, rows * kLineBytes, lane, slots))
+    if (!feed_plot(arguments, from, span_of<Kernel>(record), word(kStageBlocks),
+                   min(tokens - first, kWidePlotTokens) * kLineBytes, rows * kLineBytes, lane, slots))
       return;
   }
   __syncwarp();
@@ -100,14 +100,14 @@ struct Experts {
     stage_input(task, progress);
     progress.meet(task.arguments, task.thread);
 #pragma unroll 1
-    for (ExpertPatches at; at.advance(Shape::kExperts, Shape::kTiles);) {
+    for (ExpertPlots at; at.advance(Shape::kExperts, Shape::kTiles);) {
       Task<Body> part = task;
       part.thread = Thread();
       part.operands.expert = at.expert;
       const int tokens = at.tokens();
-      const Patches patches(tokens, Shape::kTiles);
+      const Plots plots(tokens, Shape::kTiles);
       Matmul<Body>(part, progress, {task.arguments, at.first_row + tokens})
-          .run_patch(patches, at.patch, at.first_row);
+          .run_plot(plots, at.plot, at.first_row);
     }
   }
 

@@ -1,4 +1,4 @@
-// A matmul in the wide kernel. The workers first evaluate its input once, and then each takes patches of the
+// A matmul in the wide kernel. The workers first evaluate its input once, and then each takes plots of the
 // result: 128 of the matrix's rows by 256 tokens.
 //
 // The weights are the operand that a wgmma takes from registers. A lane loads them as it does for an mma, so
@@ -49,7 +49,7 @@ class MatmulTask {
   static constexpr int kColumns = Taken::kColumns;
 
   // A squad's sums turn over in shared memory, so many tokens at a time. A thread then takes four columns.
-  static constexpr int kSquadRows = kWidePatchRows / 2;
+  static constexpr int kSquadRows = kWidePlotRows / 2;
   static constexpr int kTurnTokens = 64;
   static constexpr int kTokenThreads = kSquadRows / kArms / 4;
   static constexpr int kSites = kTurnTokens * kTokenThreads / kSquadThreads;
@@ -60,22 +60,22 @@ class MatmulTask {
   static constexpr int kSideBytes = Format::kSpan.side_bytes;
   static_assert(kSquadWarps * 2 * kTileRoom <= sizeof(Turn));
 
-  using Sums = float[kWidePatchTokens / 2];
+  using Sums = float[kWidePlotTokens / 2];
 
  public:
   __device__ MatmulTask(const Task<Body>& task, Progress& progress, const Taken& rows)
       : task_(task), arguments_(task.arguments), progress_(progress), rows_(rows), lane_(task.thread.lane) {}
 
-  // For all task threads: the patch whose slots come next, of the rows from `first_row` on.
-  __device__ __forceinline__ void run_patch(const Patches& patches, int patch, int first_row = 0) {
+  // For all task threads: the plot whose slots come next, of the rows from `first_row` on.
+  __device__ __forceinline__ void run_plot(const Plots& plots, int plot, int first_row = 0) {
     if constexpr (kSideBytes > 0) sync_squad(task_.thread.warp / kSquadWarps);
     Sums sums = {};
 #pragma unroll 1
     for (int line = 0; line < kLines; ++line) multiply(sums, line);
-    const int first_token = first_row + patches.first_token(patch);
+    const int first_token = first_row + plots.first_token(plot);
 #pragma unroll 1
-    for (int token = 0; token < min(kWidePatchTokens, rows_.end() - first_token); token += kTurnTokens)
-      finish(sums, token, first_token + token, patches.first_tile(patch) * kTileRows);
+    for (int token = 0; token < min(kWidePlotTokens, rows_.end() - first_token); token += kTurnTokens)
+      finish(sums, token, first_token + token, plots.first_tile(plot) * kTileRows);
   }
 
   // For a whole warp.
@@ -172,12 +172,12 @@ class MatmulTask {
     begin_wgmmas(sums, weights);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      wgmma<kIsBfloat16<T>, kWidePatchTokens>(sums, weights[i], describe_lines(input + 32 * i));
+      wgmma<kIsBfloat16<T>, kWidePlotTokens>(sums, weights[i], describe_lines(input + 32 * i));
     end_wgmmas(sums);
     arrive_as_warp(control().empty[slot], 0);
   }
 
-  __device__ __forceinline__ void finish(const Sums& sums, int in_patch, int first_token,
+  __device__ __forceinline__ void finish(const Sums& sums, int in_plot, int first_token,
                                          int first_row) const {
     const int squad = task_.thread.warp / kSquadWarps;
     const int member = task_.thread.index % kSquadThreads;
@@ -200,8 +200,8 @@ class MatmulTask {
     float* own = &turn[lane_ % 4 * 2][task_.thread.warp % kSquadWarps * 16 + lane_ / 4];
     sync_squad(squad);
 #pragma unroll
-    for (int first = 0; first < kWidePatchTokens; first += kTurnTokens) {
-      if (first != in_patch) continue;
+    for (int first = 0; first < kWidePlotTokens; first += kTurnTokens) {
+      if (first != in_plot) continue;
 #pragma unroll
       for (int i = 0; i < kTurnTokens / 2; ++i)
         own[(i / 4 * 8 + i % 2) * (kSquadRows + 4) + i % 4 / 2 * 8] = sums[first / 2 + i];
@@ -240,11 +240,10 @@ struct Matmul {
       matmul.stage_input(token, {token});
     progress.meet(arguments, task.thread);
 
-    const Patches patches(arguments.width, ceil_div(Task<Body>::kColumns * kArms, kTileRows));
+    const Plots plots(arguments.width, ceil_div(Task<Body>::kColumns * kArms, kTileRows));
 #pragma unroll 1
-    for (int patch = static_cast<int>(blockIdx.x); patch < patches.count;
-         patch += static_cast<int>(gridDim.x))
-      matmul.run_patch(patches, patch);
+    for (int plot = static_cast<int>(blockIdx.x); plot < plots.count; plot += static_cast<int>(gridDim.x))
+      matmul.run_plot(plots, plot);
   }
 };
 

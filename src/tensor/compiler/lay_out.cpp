@@ -7,9 +7,6 @@
 namespace onekernel::tensor {
 namespace {
 
-// Far more than any memory, and far enough from overflow.
-constexpr std::int64_t kMaxBytes = std::int64_t{1} << 56;
-
 struct Held {
   std::int64_t end = 0;
   int last_stage = 0;
@@ -48,7 +45,7 @@ void lay_out(Plan& plan, const Tuning& tuning) {
     next = offset + bytes;
     held[offset] = {next, last_stages[tensor]};
     plan.workspace_bytes = std::max(plan.workspace_bytes, next);
-    require(next <= kMaxBytes, "the plan needs more memory than can be addressed");
+    require(next <= kMaxPlanBytes, "the plan needs more memory than can be addressed");
   }
 }
 

@@ -1,5 +1,5 @@
 // All that the tensor kernel asks of the hardware beyond CUDA's built-in functions. The tests' emulator
-// replaces this header and no other, so it is the one that only a GPU can check.
+// replaces this header, so only a GPU can check it.
 #pragma once
 
 #include "device/ptx.cuh"

@@ -65,7 +65,7 @@ Graph markov(int ids) {
 Plan plan_for(const TreeSubject& subject, TreeRules rules, Target target, int pages) {
   target.ranks = subject.ranks;
   rules.is_multi_step = subject.is_multi_step;
-  const Tuning tuning{.wide_rows = subject.has_wide ? kWidePatchTokens : 0};
+  const Tuning tuning{.wide_rows = subject.has_wide ? kWidePlotTokens : 0};
   return with_trees(compile(subject.target, target, pages, tuning), rules, subject.drafts, tuning);
 }
 

@@ -37,7 +37,7 @@ TEST(Wide, ExpertsMatchTheOracleAndKeepTheirBitsInAnyChunkAndAfterAStall) {
   EXPECT_THAT(wide_faults({&subject, 1}), ElementsAre(""));
   WideRun whole(subject);
   whole.fill(0, 80);
-  WideRun pieces(subject, kWidePatchTokens, std::chrono::milliseconds(wide_scaled(1000, 200)));
+  WideRun pieces(subject, kWidePlotTokens, std::chrono::milliseconds(wide_scaled(1000, 200)));
   EXPECT_TRUE(throws<DeviceError>([&] { pieces.fill(0, kStallingWidth); }, "the wide kernel gave up"));
   EXPECT_THAT(drain(pieces.backend()), IsEmpty());
   pieces.fill(0, 70);
@@ -70,8 +70,8 @@ TEST(Wide, NoBitDependsOnWhereChunksBegin) {
     ASSERT_THAT(whole.fill(0, end), ElementsAre(end));
     const WideRun::Rows expected = whole.probe(probed);
 
-    WideRun short_chunks(*subject, kWidePatchTokens);
-    EXPECT_EQ(count_of(short_chunks.fill(0, end)), ceil_div(end, kWidePatchTokens));
+    WideRun short_chunks(*subject, kWidePlotTokens);
+    EXPECT_EQ(count_of(short_chunks.fill(0, end)), ceil_div(end, kWidePlotTokens));
     EXPECT_TRUE(short_chunks.probe(probed) == expected);
 
     // A prefix hit, then a sequence that was pre-empted inside a page, and last pages that come late.
@@ -84,7 +84,7 @@ TEST(Wide, NoBitDependsOnWhereChunksBegin) {
 }
 
 TEST(Wide, AWaitThatGivesUpLeavesTheBackEndUsable) {
-  WideRun run(wide_subjects().faulty, kWidePatchTokens, std::chrono::milliseconds(wide_scaled(1000, 200)));
+  WideRun run(wide_subjects().faulty, kWidePlotTokens, std::chrono::milliseconds(wide_scaled(1000, 200)));
   run.fill(0, 80);
   const WideRun::Rows expected = run.probe({5, 2});
   EXPECT_TRUE(throws<DeviceError>([&] { run.fill(0, kStallingWidth); }, "the wide kernel gave up"));

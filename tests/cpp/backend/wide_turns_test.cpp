@@ -14,7 +14,7 @@ Sequence read_only(int wide) {
 
 TEST(Wide, SequencesKeepTheirBitsAmongChunksWithLatePagesAndPreemption) {
   const WideSubject& subject = wide_subjects().decoder;
-  const WideRun run(subject, kWidePatchTokens);
+  const WideRun run(subject, kWidePlotTokens);
   const int vocabulary = vocabulary_of(subject.plan());
   Random random(1);
   std::vector<Job> jobs(wide_scaled(4, 24));
@@ -44,7 +44,7 @@ TEST(Wide, SequencesKeepTheirBitsAmongChunksWithLatePagesAndPreemption) {
 
 TEST(Wide, ChunksAndStepsTakeTurns) {
   const WideSubject& subject = wide_subjects().decoder;
-  const WideRun run(subject, kWidePatchTokens);
+  const WideRun run(subject, kWidePlotTokens);
   Backend& backend = run.backend();
   const int wide = subject.tokens - kPagePositions;
   backend.enter(0, {.given = 1, .prompt_length = 1, .end = subject.tokens}, std::span(run.ids()).first(1),
@@ -61,7 +61,7 @@ TEST(Wide, ChunksAndStepsTakeTurns) {
     ++chunks;
     EXPECT_EQ(reports[i - 1].seat, 0) << "no step ran before the chunk up to " << reports[i].cached;
   }
-  EXPECT_EQ(chunks, ceil_div(wide, kWidePatchTokens));
+  EXPECT_EQ(chunks, ceil_div(wide, kWidePlotTokens));
 }
 
 TEST(Wide, ASequenceLeavesBeforeDuringOrBetweenItsChunks) {

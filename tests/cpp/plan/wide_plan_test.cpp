@@ -29,9 +29,8 @@ TEST(WidePlan, ItEndsWithTheLastCache) {
   EXPECT_GE(plan.program.stages[plan.wide.stages.back().stage].cache, 0);
 }
 
-TEST(WidePlan, ItsRowsAreWholePatches) {
-  EXPECT_EQ(with_layers(1, gpu_target(), {.wide_rows = kWidePatchTokens + 1}).wide.rows,
-            2 * kWidePatchTokens);
+TEST(WidePlan, ItsRowsAreWholePlots) {
+  EXPECT_EQ(with_layers(1, gpu_target(), {.wide_rows = kWidePlotTokens + 1}).wide.rows, 2 * kWidePlotTokens);
 }
 
 TEST(WidePlan, ThereIsNoneWithoutRowsOrEnoughSharedMemory) {
