@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import hmac
 import reprlib
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol, TypeVar
@@ -56,6 +57,18 @@ def load(model: str, options: Options, settings: Settings) -> tuple[ServedModel,
     return served, engine
 
 
+def _started_threads(count: int) -> concurrent.futures.ThreadPoolExecutor:
+    """Each gets a heap of its own. Left to itself, a pool would add those at any later peak of the load."""
+    pool = concurrent.futures.ThreadPoolExecutor(count, "onekernel-server")
+    all_started = threading.Event()
+    try:
+        for _ in range(count):
+            pool.submit(all_started.wait)
+    finally:
+        all_started.set()
+    return pool
+
+
 class Service:
     """It belongs to the event loop that makes it."""
 
@@ -66,7 +79,7 @@ class Service:
         self._keys = [key.encode(errors="surrogateescape") for key in settings.api_key]
         self._metrics = _metrics.Metrics(engine, model.names[0])
         self._dispatcher = Dispatcher(engine, self._metrics)
-        self._threads = concurrent.futures.ThreadPoolExecutor(4, "onekernel-server")
+        self._threads = _started_threads(4)
         self._created = int(time.time())
         # Choices that are taken on, from before their body is read until their answer is written.
         self._load = 0

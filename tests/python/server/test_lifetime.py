@@ -178,3 +178,9 @@ def test_shutdown_waits_only_so_long_and_broken_clients_leave_no_trace_in_the_lo
             assert forever.getresponse().status == 503
         done = finish(client.process)
     assert (done.status, done.out, done.err) == (0, "", "shutting down\n")
+
+
+def test_a_server_has_all_its_threads_before_any_request(endless_folder):
+    before = set(threading.enumerate())
+    with serving(endless_folder):
+        assert sum(it.name.startswith("onekernel-server") for it in set(threading.enumerate()) - before) == 4
