@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "base/util.h"
+#include "compiler/attention_neighbours.h"
 #include "compiler/passes.h"
 
 namespace onekernel {
@@ -52,6 +53,17 @@ std::int64_t cost_of(const Load& load) {
   return load.tiles > 0 ? load.tiles * load.tile_bytes : kLightTaskBytes;
 }
 
+// How many of the last workers a neighbour of attention leaves alone: the same members of all teams, since
+// the stage ends with its slowest. After attention, only the one that merges is late.
+int free_workers(const Plan& plan, int stage, int attention, const Tuning& tuning) {
+  if (attention < 0) return 0;
+  const auto tasks_of = [&](int own) { return std::ranges::equal_range(plan.tasks, own, {}, &Task::stage); };
+  const int members = tasks_of(attention).front().team.members;
+  const int teams = count_of(tasks_of(attention)) / members;
+  const int room = (plan.target.workers - count_of(tasks_of(stage))) / teams;
+  return teams * std::min({room, members, stage < attention ? tuning.free_members : 1});
+}
+
 }  // namespace
 
 // Every worker takes its tasks in the order of the stages, so no wait can cycle. Within a stage the largest
@@ -62,6 +74,7 @@ void schedule(Plan& plan, const Tuning& tuning) {
   std::vector<std::int64_t> streamed(plan.target.workers);
   std::vector<int> idlest(plan.target.workers);
   std::iota(idlest.begin(), idlest.end(), 0);
+  const std::vector<int> neighbours = attention_neighbours(plan, tuning);
 
   for (int next = 0; next < count_of(plan.tasks);) {
     std::vector<Load> loads;
@@ -69,7 +82,8 @@ void schedule(Plan& plan, const Tuning& tuning) {
          ++next)
       loads.push_back(load_of(plan, next));
     const auto member_of = [&](const Load& load) { return plan.tasks[load.task].team.member; };
-    const Stage& stage = plan.program.stages[plan.tasks[next - 1].stage];
+    const int index = plan.tasks[next - 1].stage;
+    const Stage& stage = plan.program.stages[index];
     const bool is_pinned = tuning.pins_attention && plan.ring_slots > 0 && stage.cache >= 0;
     if (is_pinned) {
       std::ranges::stable_sort(loads, {}, member_of);
@@ -78,12 +92,15 @@ void schedule(Plan& plan, const Tuning& tuning) {
     }
     if (tuning.balances_workers)
       std::ranges::stable_sort(idlest, {}, [&](int worker) { return streamed[worker]; });
+    std::vector<int> takers = idlest;
+    const int first_free = plan.target.workers - free_workers(plan, index, neighbours[index], tuning);
+    std::erase_if(takers, [&](int worker) { return worker >= first_free; });
     const int depth = choice_for(stage.body, tuning.queue_depths, tuning.queue_depth);
     for (int i = 0; i < count_of(loads); ++i) {
       Load& load = loads[i];
       const int place = load.is_routed ? member_of(load)
                         : is_pinned    ? plan.target.workers - 1 - i
-                                       : idlest[i];
+                                       : takers[i];
       Worker& worker = plan.workers[place];
       streamed[place] += cost_of(load);
       worker.tasks.push_back(load.task);

@@ -1,4 +1,5 @@
 #include "base/util.h"
+#include "compiler/attention_neighbours.h"
 #include "compiler/passes.h"
 
 namespace onekernel {
@@ -30,7 +31,24 @@ int usual_tasks(std::int64_t units, std::int64_t least_units, int workers) {
   return static_cast<int>(ceil_div(units, std::max(least_units, ceil_div(units, workers))));
 }
 
-std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning) {
+// The matmul before attention frees members of its teams at the price of one more tile a task, or of as many
+// as free the first. It does not if its weights would no longer fit in registers: then memory hides
+// attention.
+std::optional<int> tasks_before(int teams, const Body& body, std::int64_t units, int workers,
+                                const Tuning& tuning) {
+  const auto* matmul = std::get_if<ops::Matmul>(&body.anchor);
+  if (matmul == nullptr || teams == 0 || teams >= workers) return std::nullopt;
+  const auto tiles_for = [&](std::int64_t members) {
+    return ceil_div(units, std::max<std::int64_t>(workers - members * teams, 1));
+  };
+  const std::int64_t tiles =
+      std::min(tiles_for(tuning.free_members), std::max(tiles_for(0) + 1, tiles_for(1)));
+  if (tiles * ceil_div(matmul->depth, kSlotColumns) > kGroupTiles) return std::nullopt;
+  return static_cast<int>(ceil_div(units, tiles));
+}
+
+// `teams` are those of the attention that follows it, if any.
+std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning, int teams) {
   const Body& body = plan.program.bodies[index];
   const int workers = plan.target.workers;
   Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
@@ -38,7 +56,9 @@ std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning) {
   if (has_teams) tiling.unit = tiling.team_unit;
   tiling.most_members = std::min(choice_for(index, tuning.members, workers), tiling.most_members);
   const std::int64_t units = ceil_div(body.epilogue.columns, tiling.unit);
-  const int wanted = choice_for(index, tuning.tasks, usual_tasks(units, tiling.least_units, workers));
+  const int usual = tasks_before(teams, body, units, workers, tuning)
+                        .value_or(usual_tasks(units, tiling.least_units, workers));
+  const int wanted = choice_for(index, tuning.tasks, usual);
   const std::int64_t tasks = std::min<std::int64_t>({wanted, units, workers});
   const auto boundary = [&](std::int64_t task) {
     return std::min(task * units / tasks * tiling.unit, body.epilogue.columns);
@@ -74,7 +94,15 @@ void tile(Plan& plan, const Tuning& tuning) {
   const Program& program = plan.program;
   std::vector<std::vector<Cut>> cuts;
   cuts.reserve(program.bodies.size());
-  for (int body = 0; body < count_of(program.bodies); ++body) cuts.push_back(cut_body(plan, body, tuning));
+  for (int body = 0; body < count_of(program.bodies); ++body) cuts.push_back(cut_body(plan, body, tuning, 0));
+  const std::vector<int> neighbours = attention_neighbours(plan, tuning);
+  std::vector<int> teams(program.bodies.size());
+  for (int stage = 0; stage < count_of(program.stages); ++stage) {
+    if (neighbours[stage] < stage) continue;
+    const int body = program.stages[stage].body;
+    if (const int own = count_of(cuts[program.stages[neighbours[stage]].body]); own > teams[body])
+      cuts[body] = cut_body(plan, body, tuning, teams[body] = own);
+  }
   for (int stage = 0; stage < count_of(program.stages); ++stage)
     for (const Cut& cut : cuts[program.stages[stage].body])
       for (int member = 0; member < cut.members; ++member)

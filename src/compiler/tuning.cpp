@@ -26,6 +26,7 @@ void for_each_knob(Use use) {
   use("ring_slots", &Tuning::ring_slots, KnobRange{0, kMaxSlots});
   use("scout_slots", &Tuning::scout_slots, KnobRange{-1, 64});
   use("pins_attention", &Tuning::pins_attention, KnobRange{0, 1});
+  use("free_members", &Tuning::free_members, KnobRange{0, 1 << 16});
   use("balances_workers", &Tuning::balances_workers, KnobRange{0, 1});
 }
 

@@ -25,6 +25,10 @@ struct Tuning {
   int scout_slots = -1;
   // Whether a GPU's attention has the same workers in every layer.
   bool pins_attention = true;
+  // If so, the most members of each team that get no task in the matmul before it. Each is ready sooner for a
+  // round of positions or a sequence, but more leave the matmul's bytes to the same few workers in every
+  // layer.
+  int free_members = 16;
   // Whether a task goes to the worker that has streamed the least. Else a stage's n-th goes to worker n.
   bool balances_workers = true;
 

@@ -242,7 +242,7 @@ __device__ __forceinline__ void run_task(AnyBinder binder, Ring& ring) {
     };
     task.clear_twin(steps_done(), begin_of(task.member), begin_of(task.member + 1));
   } else if (Body::kPolled && task.member == Body::kMembers - 1) {
-    // In any other team, the last member has the least to do.
+    // In any other team, the last member is the likeliest to be idle.
     task.clear_twin(steps_done(), task.begin, task.end);
   }
 }

@@ -9,6 +9,9 @@
 namespace onekernel {
 namespace {
 
+// Moments that are closer than this differ only in the rounding of their sums.
+constexpr double kTieNs = 0.5;
+
 // Of a body's tasks.
 struct Means {
   double columns = 0;
@@ -118,7 +121,7 @@ double predict_step(const CostModel& model, const Plan& plan) {
     const double started = free[worker_of[index]];
     double ready = started;
     for (const int wait : task.waits)
-      if (events.of(wait) > started)
+      if (events.of(wait) > started + kTieNs)
         ready = std::max(ready, events.of(wait) + model.hand_offs.at(plan.events[wait].hand_off));
     const BodyCost& cost = model.bodies[plan.program.stages[task.stage].body];
     free[worker_of[index]] = finished[index] =

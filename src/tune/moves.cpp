@@ -70,8 +70,10 @@ class MoveLister {
   void add_placements() {
     add({.change = "balances_workers", .reshapes = true}, {0, 1}, {0, 2}, tuning_.balances_workers);
     const auto has_cache = [](const Stage& stage) { return stage.cache >= 0; };
-    if (plan_.target.is_gpu() && std::ranges::any_of(plan_.program.stages, has_cache))
-      add({.change = "pins_attention", .reshapes = true}, {0, 1}, {0, 2}, tuning_.pins_attention);
+    if (!plan_.target.is_gpu() || std::ranges::none_of(plan_.program.stages, has_cache)) return;
+    add({.change = "pins_attention", .reshapes = true}, {0, 1}, {0, 2}, tuning_.pins_attention);
+    if (tuning_.pins_attention)
+      add({.change = "free_members", .reshapes = true}, {0, 1, 16}, {0, 17}, tuning_.free_members);
   }
 
   void add_ring() {

@@ -85,15 +85,14 @@ class Share {
 
  public:
   __device__ Share(int member, int members, int lane) {
-    // Counted from the end, so that with little work the first member has some and the last has none.
-    const int place = members - 1 - member;
     // Decoding alone is the most urgent, and needs no list.
     if (kRows == kMaxWidth && control().step.width == 1) {
       const Stretch alone{1U << 28};
       const int strands = lane == 0 ? kParts * piece_of(0, alone, 0).strands() : 0;
-      stretches_[0].word = alone.word | (place + 1) * strands / members << 11 | place * strands / members;
+      stretches_[0].word =
+          alone.word | start_of(member + 1, members, strands) << 11 | start_of(member, members, strands);
     } else {
-      divide(place, members, lane);
+      divide(member, members, lane);
     }
   }
 
@@ -118,7 +117,12 @@ class Share {
   }
 
  private:
-  __device__ __forceinline__ void divide(int place, int members, int lane) {
+  // Of a member's stretch. With little work, only the first members have any, and those are ready soonest.
+  __device__ static int start_of(int member, int members, int total) {
+    return max(min(member, total), member * total / members);
+  }
+
+  __device__ __forceinline__ void divide(int member, int members, int lane) {
     const Step& step = control().step;
     const Rows firsts = rows_where<kRows>(
         lane, [&](int row) { return row == 0 || row >= step.width || step.seat[row] != step.seat[row - 1]; });
@@ -144,8 +148,8 @@ class Share {
       before[i] = total + sum - strands[i] * cost[i];
       total += __shfl_sync(kAllLanes, sum, lesser(kRows, kLanes) - 1);
     }
-    const int from = place * total / members;
-    const int to = (place + 1) * total / members;
+    const int from = start_of(member, members, total);
+    const int to = start_of(member + 1, members, total);
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
       const auto strand_at = [&](int bound) {

@@ -62,7 +62,8 @@ class Candidates : public OnBackend {
       ASSERT_EQ(candidate.fault, "");
       EXPECT_TRUE(to_string(*candidate.plan) != to_string(*usual.plan) ||
                   candidate.plan->scout_slots != usual.plan->scout_slots ||
-                  !candidate.tuning.balances_workers || !candidate.tuning.pins_attention);
+                  !candidate.tuning.balances_workers || !candidate.tuning.pins_attention ||
+                  candidate.tuning.free_members != usual.tuning.free_members);
       EXPECT_GT(trials.time(candidate, Scene::lone), 0);
       if (GetParam() == Device::gpu && !tries_each()) continue;
       for (const Scene scene : {Scene::long_context, Scene::batch})
@@ -90,7 +91,7 @@ TEST(Moves, AGpusPlanHasEveryKind) {
   std::set<std::string> knobs;
   for (const Move& move : moves_of(compile(subjects().decoder.graph, gpu_target(4), 1), {}))
     knobs.insert(move.change.substr(0, move.change.find_first_of(".=") + 1));
-  EXPECT_THAT(knobs, ::testing::ElementsAre("balances_workers=", "members.",
+  EXPECT_THAT(knobs, ::testing::ElementsAre("balances_workers=", "free_members=", "members.",
                                             "pins_attention=", "poll_limit_bytes=", "queue_depth.",
                                             "queue_depth=", "ring_slots=", "scout_slots=", "tasks."));
 }

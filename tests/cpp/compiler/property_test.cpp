@@ -29,6 +29,7 @@ Tuning random_tuning(Random& random) {
   Tuning tuning{.poll_limit_bytes = random.pick<std::int64_t>({0, 200, Tuning{}.poll_limit_bytes}),
                 .ring_slots = random.pick({0, 2, 5}),
                 .pins_attention = random.one_in(2),
+                .free_members = random.pick({0, 1, 16}),
                 .balances_workers = random.one_in(2)};
   for (int body = 0; body < 8; ++body)
     for (auto* knob : {&tuning.tasks, &tuning.members, &tuning.queue_depths})
