@@ -12,8 +12,9 @@ namespace {
 
 using nlohmann::json;
 
-// Of the names, categories and arguments that onekernel gives its events.
-constexpr int kTraceVersion = 1;
+// Of the names, categories and arguments that onekernel gives its events, and of the default plan, which a
+// reader makes again.
+constexpr int kTraceVersion = 2;
 
 json metadata(const char* kind, int worker, json arguments) {
   return {{"ph", "M"}, {"name", kind}, {"pid", 1}, {"tid", worker + 1}, {"args", std::move(arguments)}};

@@ -12,7 +12,8 @@ from onekernel._files import read_text
 # As src/engine/outline.cpp writes it.
 Outline = dict[str, Any]
 
-_VERSION = 1
+# For each version, the choices that make a plan as it did by default.
+_DEFAULT_CHOICES = {1: "free_members=0 ", 2: ""}
 # A task takes about 300.
 _MOST_BYTES = 500_000_000
 _FACTS: dict[str, type] = {
@@ -102,12 +103,14 @@ def parse_trace(text: str, name: str) -> Trace:
     facts = document.get("otherData") if isinstance(document, dict) else None
     if not isinstance(facts, dict) or "onekernel_trace_version" not in facts:
         raise InputError(f"{name} is not a trace of onekernel's: make one with `onekernel trace`")
-    if facts["onekernel_trace_version"] != _VERSION or "target" not in facts:
+    version = facts["onekernel_trace_version"]
+    if version not in list(_DEFAULT_CHOICES) or "target" not in facts:
         raise InputError(f"{name} is from another version of onekernel: make the trace again")
     facts.setdefault("tuning", "")
     facts.setdefault("lossless", False)
     try:
         _check_facts(facts)
+        facts["tuning"] = _DEFAULT_CHOICES[version] + facts["tuning"]
         return Trace(name, facts, _records(document["traceEvents"]))
     except KeyError as error:
         raise InputError(f"{name} is damaged: it lacks {one_line(error)}") from None

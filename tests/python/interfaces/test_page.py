@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -189,6 +190,18 @@ def test_a_trace_of_another_plan_is_refused(tiny, traced, explain_with, tmp_path
     assert not (tmp_path / "page.html").exists()
 
 
+def test_a_trace_of_version_1_gets_the_plan_that_was_the_default_then(explain_with, tmp_path):
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16"}
+    config |= {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 8, "vocab_size": 8}
+    config |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 64}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    document = json.loads(Path(__file__).with_name("trace_version_1.json").read_text())
+    assert explain_with(json.dumps(document), model=tmp_path).status == 0
+    assert len(Page(tmp_path / "page.html").data["tasks"]) == len(runs_of(document))
+    document["otherData"]["onekernel_trace_version"] = 2
+    explain_with(json.dumps(document), model=tmp_path).assert_refused("another plan")
+
+
 def runs_of(document):
     return [event for event in document["traceEvents"] if event.get("cat") == "run"]
 
@@ -197,7 +210,8 @@ def runs_of(document):
     ("damage", "words"),
     [
         (lambda d: d.pop("otherData"), "not a trace of onekernel's"),
-        (lambda d: d["otherData"].update(onekernel_trace_version=2), "another version"),
+        (lambda d: d["otherData"].update(onekernel_trace_version=3), "another version"),
+        (lambda d: d["otherData"].update(onekernel_trace_version=[]), "another version"),
         (lambda d: d["otherData"].pop("target"), "another version"),
         (lambda d: d["otherData"].update(workers=10**12), "workers is 1000000000000"),
         (lambda d: d["otherData"].update(position="7"), "position is '7'"),
