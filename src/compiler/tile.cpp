@@ -34,21 +34,23 @@ int usual_tasks(std::int64_t units, std::int64_t least_units, int workers) {
 // The matmul before attention frees members of its teams at the price of one more tile a task, or of as many
 // as free the first. It does not if its weights would no longer fit in registers: then memory hides
 // attention.
-std::optional<int> tasks_before(int teams, const Body& body, std::int64_t units, int workers,
-                                const Tuning& tuning) {
+std::optional<int> tasks_before(const std::vector<Cut>& attention, const Body& body, std::int64_t units,
+                                int workers, const Tuning& tuning) {
   const auto* matmul = std::get_if<ops::Matmul>(&body.anchor);
+  const int teams = count_of(attention);
   if (matmul == nullptr || teams == 0 || teams >= workers) return std::nullopt;
   const auto tiles_for = [&](std::int64_t members) {
     return ceil_div(units, std::max<std::int64_t>(workers - members * teams, 1));
   };
-  const std::int64_t tiles =
-      std::min(tiles_for(tuning.free_members), std::max(tiles_for(0) + 1, tiles_for(1)));
+  const int wanted = std::min(tuning.free_members, attention.front().members);
+  const std::int64_t tiles = std::min(tiles_for(wanted), std::max(tiles_for(0) + 1, tiles_for(1)));
   if (tiles * ceil_div(matmul->depth, kSlotColumns) > kGroupTiles) return std::nullopt;
   return static_cast<int>(ceil_div(units, tiles));
 }
 
-// `teams` are those of the attention that follows it, if any.
-std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning, int teams) {
+// `attention` has the cuts of the one that follows it, if any.
+std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning,
+                          const std::vector<Cut>& attention = {}) {
   const Body& body = plan.program.bodies[index];
   const int workers = plan.target.workers;
   Tiling tiling = std::visit([](const auto& op) { return op.tiling(); }, body.anchor);
@@ -56,7 +58,7 @@ std::vector<Cut> cut_body(const Plan& plan, int index, const Tuning& tuning, int
   if (has_teams) tiling.unit = tiling.team_unit;
   tiling.most_members = std::min(choice_for(index, tuning.members, workers), tiling.most_members);
   const std::int64_t units = ceil_div(body.epilogue.columns, tiling.unit);
-  const int usual = tasks_before(teams, body, units, workers, tuning)
+  const int usual = tasks_before(attention, body, units, workers, tuning)
                         .value_or(usual_tasks(units, tiling.least_units, workers));
   const int wanted = choice_for(index, tuning.tasks, usual);
   const std::int64_t tasks = std::min<std::int64_t>({wanted, units, workers});
@@ -94,14 +96,16 @@ void tile(Plan& plan, const Tuning& tuning) {
   const Program& program = plan.program;
   std::vector<std::vector<Cut>> cuts;
   cuts.reserve(program.bodies.size());
-  for (int body = 0; body < count_of(program.bodies); ++body) cuts.push_back(cut_body(plan, body, tuning, 0));
+  for (int body = 0; body < count_of(program.bodies); ++body) cuts.push_back(cut_body(plan, body, tuning));
   const std::vector<int> neighbours = attention_neighbours(plan, tuning);
   std::vector<int> teams(program.bodies.size());
   for (int stage = 0; stage < count_of(program.stages); ++stage) {
     if (neighbours[stage] < stage) continue;
     const int body = program.stages[stage].body;
-    if (const int own = count_of(cuts[program.stages[neighbours[stage]].body]); own > teams[body])
-      cuts[body] = cut_body(plan, body, tuning, teams[body] = own);
+    const std::vector<Cut>& attention = cuts[program.stages[neighbours[stage]].body];
+    if (count_of(attention) <= teams[body]) continue;
+    teams[body] = count_of(attention);
+    cuts[body] = cut_body(plan, body, tuning, attention);
   }
   for (int stage = 0; stage < count_of(program.stages); ++stage)
     for (const Cut& cut : cuts[program.stages[stage].body])

@@ -14,9 +14,10 @@ Explanation explain_source(const ModelSource& source, const std::string& name, c
   return explain(plan_to_explain(source, target_to_explain(name, options), options), options);
 }
 
-void retune_as_traced(Placement& placement, const std::string& choices) {
+template <class Use>
+void with_traced_choices(Use use) {
   try {
-    retune(placement, choices);
+    use();
   } catch (const InputError& error) {
     fail<InputError>(
         "the trace's tuning is of another plan ({}): give the model and the options that it was made with",
@@ -43,9 +44,12 @@ Planned plan_to_explain(const ModelSource& source, const Target& target, EngineO
   options.speculation.random_weights = true;
   Model model = source(target.is_gpu() ? DType::float16 : DType::float32);
   const Stopwatch clock;
-  Placement placement = place_on(target, std::move(model), options, {}, reads_weights);
+  // A plan with drafts cannot be tuned afterwards, but an older trace's has another default for this.
+  Tuning first;
+  if (choices) with_traced_choices([&] { first.free_members = with_choices({}, *choices).free_members; });
+  Placement placement = place_on(target, std::move(model), options, first, reads_weights);
   if (!target.is_gpu()) placement.device_name = cpu_name(placement.plan->target);
-  choices ? retune_as_traced(placement, *choices) : use_stored_tuning(placement, options);
+  choices ? with_traced_choices([&] { retune(placement, *choices); }) : use_stored_tuning(placement, options);
   if (options.on_notice) std::ranges::for_each(placement.notices, options.on_notice);
   return {std::make_shared<const Placement>(std::move(placement)), clock.seconds()};
 }

@@ -50,6 +50,15 @@ TEST(FreeMembers, ASmallMatmulTakesOneMoreTileATaskToMakeRoom) {
   EXPECT_THAT(beside_attention(plan_of(1024, 16, 8, {.free_members = 0}), -1), Each(Pair(128, 0)));
 }
 
+TEST(FreeMembers, NoRoomIsMadeForMoreThanATeamHas) {
+  const Plan usual = plan_of(512, 4, 2);
+  EXPECT_THAT(beside_attention(usual, -1), Each(Pair(64, ::testing::Ge(16))));
+  const auto has_cache = [](const Stage& stage) { return stage.cache >= 0; };
+  const int attention = std::ranges::find_if(usual.program.stages, has_cache)->body;
+  EXPECT_THAT(beside_attention(with_tuning(usual, {.members = {{attention, 1}}}), -1),
+              Each(Pair(128, kWorkers)));
+}
+
 TEST(FreeMembers, ALargeMatmulAndTheOneAfterAttentionKeepTheirTasks) {
   EXPECT_THAT(beside_attention(plan_of(4096, 32, 8), -1), Each(Pair(128, 0)));
   EXPECT_THAT(beside_attention(plan_of(1024, 16, 8), 1), Each(Pair(128, 0)));

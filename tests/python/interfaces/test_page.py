@@ -202,6 +202,14 @@ def test_a_trace_of_version_1_gets_the_plan_that_was_the_default_then(explain_wi
     explain_with(json.dumps(document), model=tmp_path).assert_refused("another plan")
 
 
+def test_a_trace_of_version_1_may_have_a_draft(cli, tiny, explain_with, tmp_path):
+    options = ["--device", "cpu", "--threads", 2, "--draft", tiny]
+    assert cli("trace", tiny, *options, "-o", tmp_path / "trace.json").status == 0
+    with edit_json(tmp_path, "trace.json") as document:
+        document["otherData"]["onekernel_trace_version"] = 1
+    assert explain_with((tmp_path / "trace.json").read_text(), *options).status == 0
+
+
 def runs_of(document):
     return [event for event in document["traceEvents"] if event.get("cat") == "run"]
 
