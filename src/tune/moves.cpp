@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/util.h"
+#include "compiler/compile.h"
 
 namespace onekernel {
 namespace {
@@ -72,8 +73,20 @@ class MoveLister {
     const auto has_cache = [](const Stage& stage) { return stage.cache >= 0; };
     if (!plan_.target.is_gpu() || std::ranges::none_of(plan_.program.stages, has_cache)) return;
     add({.change = "pins_attention", .reshapes = true}, {0, 1}, {0, 2}, tuning_.pins_attention);
-    if (tuning_.pins_attention)
-      add({.change = "free_members", .reshapes = true}, {0, 1, 16}, {0, 17}, tuning_.free_members);
+    add_free_members();
+  }
+
+  // How many a plan has room for follows from its cuts, so most values give the plan that it is already.
+  void add_free_members() {
+    const std::string now = to_string(plan_);
+    std::set<std::int64_t> values;
+    Tuning other = tuning_;
+    for (const int value : {0, 1, Tuning{}.free_members}) {
+      other.free_members = value;
+      if (other != tuning_ && to_string(with_tuning(plan_, other)) != now) values.insert(value);
+    }
+    add({.change = "free_members", .reshapes = true}, values, {0, Tuning{}.free_members + 1},
+        tuning_.free_members);
   }
 
   void add_ring() {

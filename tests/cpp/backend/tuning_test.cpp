@@ -62,8 +62,7 @@ class Candidates : public OnBackend {
       ASSERT_EQ(candidate.fault, "");
       EXPECT_TRUE(to_string(*candidate.plan) != to_string(*usual.plan) ||
                   candidate.plan->scout_slots != usual.plan->scout_slots ||
-                  !candidate.tuning.balances_workers || !candidate.tuning.pins_attention ||
-                  candidate.tuning.free_members != usual.tuning.free_members);
+                  !candidate.tuning.balances_workers || !candidate.tuning.pins_attention);
       EXPECT_GT(trials.time(candidate, Scene::lone), 0);
       if (GetParam() == Device::gpu && !tries_each()) continue;
       for (const Scene scene : {Scene::long_context, Scene::batch})
