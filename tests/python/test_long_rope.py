@@ -85,11 +85,7 @@ def alone(llm):
 
 def test_shared_pages_and_preemption_change_no_bit(model, device, alone):
     tight = LLM(model, device=device, threads=1, max_model_len=128, kv_cache_tokens=144)
-    # On a busy host, requests can arrive so far apart that none has to be pre-empted.
-    for done in range(50):
-        if done >= 2 and tight._engine.stats().preemptions > 0:
-            break
-        assert tight.generate(PROMPTS, PARAMS) == alone
+    assert [tight.generate(PROMPTS, PARAMS) for _ in range(2)] == [alone, alone]
     stats = tight._engine.stats()
     assert stats.preemptions > 0
     assert stats.cached_tokens > 0
