@@ -4,7 +4,8 @@ import argparse
 import os
 from collections.abc import Iterator
 
-from rows import Row, parse_with_presets, report, run_afresh
+import decode
+from rows import Row, report, run_afresh
 
 
 def measure(presets: list[str]) -> Iterator[tuple[str, Row]]:
@@ -22,7 +23,7 @@ def measure(presets: list[str]) -> Iterator[tuple[str, Row]]:
 
 
 def main() -> None:
-    arguments = parse_with_presets(argparse.ArgumentParser(description=__doc__), ["Qwen3-8B"])
+    arguments = decode.parse_with_presets(argparse.ArgumentParser(description=__doc__), ["Qwen3-8B"])
     report(measure(arguments.presets), arguments.output)
 
 

@@ -92,11 +92,18 @@ def parse_with_output(
     return arguments
 
 
+def parse_with_presets(parser: argparse.ArgumentParser, usual: list[str]) -> argparse.Namespace:
+    parser.add_argument("presets", nargs="*", metavar="PRESET", help=f"by default: {', '.join(usual)}")
+    arguments = parse_with_output(parser)
+    for name in arguments.presets:
+        if name not in ALL_PRESETS:
+            parser.error(f"there is no preset {name!r} (there are: {', '.join(ALL_PRESETS)})")
+    arguments.presets = arguments.presets or usual
+    return arguments
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "presets", nargs="*", metavar="PRESET", help=f"by default all: {', '.join(ALL_PRESETS)}"
-    )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="the CPU has no baseline")
     parser.add_argument(
         "--frontend", choices=["auto", "builtin", "torch"], default="auto", help="torch captures every model"
@@ -104,16 +111,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-baseline", action="store_true", help="leave out PyTorch")
     parser.add_argument("--untuned", action="store_true", help="leave the baseline's matmuls to cuBLAS")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one measurement")
-    arguments = parse_with_output(parser)
-    for name in arguments.presets:
-        if name not in ALL_PRESETS:
-            parser.error(f"there is no preset {name!r} (there are: {', '.join(ALL_PRESETS)})")
-    return arguments
+    return parse_with_presets(parser, list(ALL_PRESETS))
 
 
 def main() -> int:
     arguments = parse_arguments()
-    results: Results = {name: {} for name in arguments.presets or ALL_PRESETS}
+    results: Results = {name: {} for name in arguments.presets}
 
     def record(name: str, system: str, python_arguments: list[str]) -> None:
         result = results[name][system] = measure(python_arguments, arguments.timeout)

@@ -16,7 +16,7 @@ from onekernel import LLM, SamplingParams, _core
 from onekernel._options import Options
 from onekernel._source import Source
 from presets import ALL_PRESETS
-from rows import Row, parse_with_presets, report
+from rows import Row, report
 
 POSITIONS = 4096
 
@@ -77,7 +77,9 @@ def measure(presets: list[str]) -> Iterator[tuple[str, Row]]:
 
 
 def main() -> None:
-    arguments = parse_with_presets(argparse.ArgumentParser(description=__doc__), ["Llama-3.2-1B", "Qwen3-8B"])
+    arguments = decode.parse_with_presets(
+        argparse.ArgumentParser(description=__doc__), ["Llama-3.2-1B", "Qwen3-8B"]
+    )
     try:
         report(measure(arguments.presets), arguments.output)
     except OSError as error:

@@ -1,6 +1,5 @@
 """What the scripts share that measure one row of a table at a time."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -10,23 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from decode import parse_with_output
 from presets import ALL_PRESETS
 
 FORMAT_VERSION = 1
 
 # "device", and a figure or a text for each column.
 Row = dict[str, Any]
-
-
-def parse_with_presets(parser: argparse.ArgumentParser, usual: list[str]) -> argparse.Namespace:
-    parser.add_argument("presets", nargs="*", metavar="PRESET", help=f"by default: {', '.join(usual)}")
-    arguments = parse_with_output(parser)
-    for name in arguments.presets:
-        if name not in ALL_PRESETS:
-            parser.error(f"there is no preset {name!r} (there are: {', '.join(ALL_PRESETS)})")
-    arguments.presets = arguments.presets or usual
-    return arguments
 
 
 def run_afresh(command: str, preset: str, *options: str, times: int = 1) -> list[dict[str, Any]]:

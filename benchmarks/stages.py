@@ -12,7 +12,7 @@ from onekernel import _core
 from onekernel._options import Options
 from onekernel._source import Source
 from presets import ALL_PRESETS, Preset
-from rows import Row, parse_with_presets, report
+from rows import Row, report
 
 # The mean µs from the end of one stage to the end of the next, by the last parts of its name.
 Stages = dict[str, float]
@@ -56,7 +56,7 @@ def measure(name: str, device: str) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    arguments = parse_with_presets(parser, ["SmolLM2-135M", "Qwen3-0.6B", "Qwen3-30B-A3B"])
+    arguments = decode.parse_with_presets(parser, ["SmolLM2-135M", "Qwen3-0.6B", "Qwen3-30B-A3B"])
     report(((name, measure(name, arguments.device)) for name in arguments.presets), arguments.output)
 
 

@@ -3,7 +3,8 @@
 import argparse
 import collections
 
-from rows import Row, parse_with_presets, report, run_afresh
+import decode
+from rows import Row, report, run_afresh
 
 OPTIONS = ["--random-weights", "--max-model-len", "4096", "--max-num-seqs", "16"]
 
@@ -28,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--budget", type=float, default=45, metavar="SECONDS", help="for each search")
-    arguments = parse_with_presets(parser, ["Qwen3-0.6B", "Qwen3-8B"])
+    arguments = decode.parse_with_presets(parser, ["Qwen3-0.6B", "Qwen3-8B"])
     searches = ((name, search(name, arguments.device, arguments.budget)) for name in arguments.presets)
     report(searches, arguments.output)
 
