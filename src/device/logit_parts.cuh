@@ -16,7 +16,7 @@ struct Draw {
   int id = 0;
 
   __device__ void offer(const Draw& other) {
-    if (other.sum > sum || (other.sum == sum && other.id < id)) *this = other;
+    if (other.id < id ? other.sum >= sum : other.sum > sum) *this = other;
   }
 
   [[nodiscard]] __device__ Draw across_lanes() const {
@@ -93,7 +93,8 @@ class LogitPart {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       values_[i] = (allowed >> i & 1) != 0 || isnan(values_[i]) ? values_[i] * scale : minus_infinity();
-      best.offer({draws ? values_[i] + noise(first_ + i) : values_[i], values_[i], first_ + i});
+      const float luck = noise(first_ + i);
+      best.offer({values_[i] + (draws ? luck : 0), values_[i], first_ + i});
     }
     best = best.across_lanes();
     if (!__all_sync(kAllLanes, has_mask)) best.id = kMaskMissing;

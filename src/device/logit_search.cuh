@@ -16,9 +16,10 @@ class LogitSearch {
   struct Scratch {
     Draw draws[kWarps];
     float numbers[kWarps];
-    alignas(16) float tops[kTaskThreads];
+    alignas(16) float few[kTaskThreads];
     int counts[kTaskThreads];
-    float bound;
+    int matches;
+    float kth;
     unsigned digit;
     int left;
     int taken;
@@ -53,8 +54,9 @@ class LogitSearch {
     for (int begin = 0, end = 0; end < kParts; begin = end) {
       end = min(begin + max(begin / 2, kPartsAtFirst), kParts);
       float own = 0;
-      scan<4>(begin, end, wanted,
-              [&](int /*id*/, float logit) { own += logit >= floor ? __expf(logit - top) : 0; });
+      scan<4>(begin, end, wanted, [&](int /*id*/, float logit) {
+        own += fast_exp2(logit >= floor ? (logit - top) * kLog2E : minus_infinity());
+      });
       sum += across_block(Reduction::sum, own);
       if (limit == 0) continue;
       if (sum >= limit) break;
@@ -86,7 +88,8 @@ class LogitSearch {
     return across_block(best);
   }
 
-  // The k-th largest logit, found a byte at a time. The row must have that many, and no NaN.
+  // The k-th largest logit, found a byte at a time until few logits begin with those bytes. The row must
+  // have that many, and no NaN.
   [[nodiscard]] __device__ __forceinline__ float kth_largest(int k) const {
     Scratch& shared = scratch<Scratch>();
     const float floor = bound_for(k);
@@ -94,14 +97,18 @@ class LogitSearch {
 #pragma unroll 1
     for (int shift = 24; shift >= 0; shift -= 8) {
       shared.counts[thread_.index] = 0;
+      if (thread_.index == 0) shared.matches = 0;
       sync_task_threads();
       scan<1>(
           0, kParts, [&](const LogitSummary& part) { return part.top >= floor; },
           [&](int /*id*/, float logit) {
             const unsigned digits = rank_of(logit) >> shift;
-            if (logit >= floor && digits >> 8 == prefix) atomicAdd(&shared.counts[digits & 0xFF], 1);
+            if (logit < floor || digits >> 8 != prefix) return;
+            atomicAdd(&shared.counts[digits & 0xFF], 1);
+            if (const int at = atomicAdd(&shared.matches, 1); at < kTaskThreads) shared.few[at] = logit;
           });
       sync_task_threads();
+      if (const int matches = shared.matches; matches <= kTaskThreads) return kth_of_few(k, matches);
       if (thread_.warp == 0) find_digit(k);
       sync_task_threads();
       prefix = prefix << 8 | shared.digit;
@@ -195,6 +202,8 @@ class LogitSearch {
             later = {later.y, later.z, later.w, 0};
           }
         } else {
+          // Else the assembler moves each read down to its use, and they are in flight one at a time.
+          __syncwarp();
 #pragma unroll
           for (int i = 0; i < kAtOnce * kPerLane; ++i) {
             const int part = i / kPerLane;
@@ -210,17 +219,25 @@ class LogitSearch {
   // A logit that at least k tokens reach: the k-th of the threads' largest.
   [[nodiscard]] __device__ float bound_for(int k) const {
     if (k > kTaskThreads) return minus_infinity();
-    Scratch& shared = scratch<Scratch>();
-    shared.tops[thread_.index] = own_top_;
+    scratch<Scratch>().few[thread_.index] = own_top_;
     sync_task_threads();
+    return kth_of_few(k, kTaskThreads);
+  }
+
+  // Each thread finds the place of one of them.
+  [[nodiscard]] __device__ float kth_of_few(int k, int count) const {
+    Scratch& shared = scratch<Scratch>();
+    const float own = shared.few[thread_.index];
     int ahead = 0;
 #pragma unroll 4
-    for (int other = 0; other < kTaskThreads; ++other)
-      ahead +=
-          shared.tops[other] > own_top_ || (shared.tops[other] == own_top_ && other < thread_.index) ? 1 : 0;
-    if (ahead == k - 1) shared.bound = own_top_;
+    for (int other = 0; other < count; ++other) {
+      // With || this compiles to branches, which are far slower.
+      const float logit = shared.few[other];
+      ahead += (logit > own ? 1 : 0) + (logit == own && other < thread_.index ? 1 : 0);
+    }
+    if (thread_.index < count && ahead == k - 1) shared.kth = own;
     sync_task_threads();
-    return shared.bound;
+    return shared.kth;
   }
 
   // One warp finds the count that holds the k-th token from above.

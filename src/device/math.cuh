@@ -35,6 +35,8 @@ __device__ inline float log(float x) { return logf(x); }
 
 }  // namespace math
 
+constexpr float kLog2E = 1.44269504F;
+
 __device__ inline float minus_infinity() { return __uint_as_float(0xFF800000U); }
 
 // Floats as unsigned numbers in the same order, with the zeros equal and NaN above all.

@@ -36,8 +36,9 @@ class Noise {
   ONEKERNEL_SHARED float operator()(int id) const {
     const float u = uniform(id);
     // -log(1 - u), by its series where the difference would lose u's last digits.
-    const float wait = u < 0x1p-5F ? u * (1 + u * (0.5F + u * (1.F / 3 + u * 0.25F))) : -quick_log(1 - u);
-    return -quick_log(wait);
+    const float series = u * (1 + u * (0.5F + u * (1.F / 3 + u * 0.25F)));
+    const float direct = -quick_log(1 - u);
+    return -quick_log(u < 0x1p-5F ? series : direct);
   }
 
  private:

@@ -22,10 +22,10 @@ struct AttentionShape {
   __device__ static float exponent(float product) {
     const float scale = __uint_as_float(kScaleBits);
     if constexpr (kSoftCapBits == 0) {
-      return product * (scale * 1.44269504F);
+      return product * (scale * kLog2E);
     } else {
       const float cap = __uint_as_float(kSoftCapBits);
-      return tanhf(product * (scale / cap)) * (cap * 1.44269504F);
+      return tanhf(product * (scale / cap)) * (cap * kLog2E);
     }
   }
 
@@ -36,7 +36,7 @@ struct AttentionShape {
     if constexpr (kHasSinks) {
       Site<Body::template Prologue3, 1> sink;
       sink.fetch(operands, 0, head);
-      return total + fast_exp2(sink.evaluate(kValue, 0) * 1.44269504F - top);
+      return total + fast_exp2(sink.evaluate(kValue, 0) * kLog2E - top);
     } else {
       return total;
     }
