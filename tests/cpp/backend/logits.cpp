@@ -34,6 +34,12 @@ float logit_of(int row, int id, int ids, Random& random) {
       return 4 * bell - 1000;
     case kClustered:
       return bell / 2 + (id >= 250 && id < 560 ? 9.F : 0.F);
+    case kClose:
+    case kClosePairs: {
+      // The last byte wraps 9 and 5 numbers below the largest of 601.
+      const int steps = (id + 432) / (row == kClose ? 1 : 2);
+      return 1024 + static_cast<float>(steps) * 0x1p-13F;
+    }
     case kHasNan:
       return id == ids - 2 ? NAN : bell;
     case kHasInfinity:

@@ -20,6 +20,9 @@ enum LogitRow : int {
   kLastOnly,
   kFarBelow,   // a thousand below zero
   kClustered,  // the likeliest are neighbours
+  // In float32, these two differ only in their last bytes. The second has each number twice.
+  kClose,
+  kClosePairs,
   kHasNan,
   kHasInfinity,
   kAllNan,

@@ -110,7 +110,7 @@ TEST_P(Sampler, DrawsFromAVocabularyOfManyPartsDoSoToo) {
 
 TEST_P(Sampler, LogprobsAreThoseOfTheModelsOwnLogitsWithTheLowerIdOfEqualsFirst) {
   std::vector<Job> jobs;
-  for (int row = kSpread; row <= kClustered; ++row) {
+  for (int row = kSpread; row <= kClosePairs; ++row) {
     jobs.push_back(job_at(row, {.temperature = 0.5F, .top_k = 4, .presence_penalty = 1, .logprobs = 20}));
     jobs.push_back(job_at(row, {.masked = row == kLastOnly || row == kFive ? 0 : 1, .logprobs = row % 3}));
   }
