@@ -11,6 +11,16 @@ pytest.register_assert_rewrite("support")
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_MODEL_OVERRIDE = "ONEKERNEL_TEST_MODEL"
+GPT2 = "openai-community/gpt2"
+COMMON_FILES = [
+    "generation_config.json",
+    "merges.txt",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+]
+FILES = {REAL_MODEL: [*COMMON_FILES, "special_tokens_map.json"], GPT2: COMMON_FILES}
 
 
 def pytest_addoption(parser):
@@ -66,10 +76,13 @@ def cache_dir(tmp_path_factory):
 
 
 def download(repo_id):
-    from huggingface_hub import snapshot_download
+    """Asks for the files by name, as onekernel does: a mirror that serves them may fail to list them."""
+    from huggingface_hub import hf_hub_download
 
-    wanted = ["*.json", "*.txt", "*.jinja", "model.safetensors"]
-    return Path(snapshot_download(repo_id, allow_patterns=wanted, ignore_patterns=["*/*"]))
+    folder = Path(hf_hub_download(repo_id, "config.json")).parent
+    for name in FILES[repo_id]:
+        hf_hub_download(repo_id, name, revision=folder.name)
+    return folder
 
 
 def skip_if_overridden(what):
@@ -94,4 +107,4 @@ def whole_real_model():
 @pytest.fixture(scope="session")
 def real_gpt2():
     skip_if_overridden("GPT-2")
-    return download("openai-community/gpt2")
+    return download(GPT2)
