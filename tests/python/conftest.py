@@ -11,16 +11,6 @@ pytest.register_assert_rewrite("support")
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_MODEL_OVERRIDE = "ONEKERNEL_TEST_MODEL"
-GPT2 = "openai-community/gpt2"
-COMMON_FILES = [
-    "generation_config.json",
-    "merges.txt",
-    "model.safetensors",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "vocab.json",
-]
-FILES = {REAL_MODEL: [*COMMON_FILES, "special_tokens_map.json"], GPT2: COMMON_FILES}
 
 
 def pytest_addoption(parser):
@@ -76,13 +66,9 @@ def cache_dir(tmp_path_factory):
 
 
 def download(repo_id):
-    """Asks for the files by name, as onekernel does: a mirror that serves them may fail to list them."""
-    from huggingface_hub import hf_hub_download
+    from onekernel._hub import find_model
 
-    folder = Path(hf_hub_download(repo_id, "config.json")).parent
-    for name in FILES[repo_id]:
-        hf_hub_download(repo_id, name, revision=folder.name)
-    return folder
+    return find_model(repo_id, check_config=lambda _: None)
 
 
 def skip_if_overridden(what):
@@ -107,4 +93,4 @@ def whole_real_model():
 @pytest.fixture(scope="session")
 def real_gpt2():
     skip_if_overridden("GPT-2")
-    return download(GPT2)
+    return download("openai-community/gpt2")

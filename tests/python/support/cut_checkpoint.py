@@ -32,7 +32,7 @@ def cut_checkpoint(source, target, layers, vocab_size):
 
 
 if __name__ == "__main__":
-    from huggingface_hub import hf_hub_download
+    from onekernel._hub import find_model
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", type=Path, help="the folder to write")
@@ -40,8 +40,5 @@ if __name__ == "__main__":
     parser.add_argument("--layers", type=int, default=3)
     parser.add_argument("--vocab-size", type=int, default=4096)
     args = parser.parse_args()
-    source = Path(args.model)
-    if not source.is_dir():
-        for name in ("config.json", "model.safetensors"):
-            source = Path(hf_hub_download(args.model, name)).parent
+    source = find_model(args.model, check_config=lambda _: None)
     cut_checkpoint(source, args.target, args.layers, args.vocab_size)
